@@ -1,0 +1,1 @@
+"""What every engine shares: stages, splits, output and the result."""

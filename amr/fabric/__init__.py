@@ -1,0 +1,1 @@
+"""Links and max-min sharing. Pure: time is an argument."""

@@ -1,0 +1,1 @@
+"""Experiments: compare, predict and the built-in workloads."""

@@ -1,0 +1,1 @@
+"""What users write: jobs, options, networks, aggregators, sources and sinks."""

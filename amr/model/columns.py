@@ -1,0 +1,56 @@
+"""Blocks of records and pairs, as sources and sinks exchange them with tasks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from amr.model.errors import InputError
+
+Column = Any
+"""A list of any objects, or a `pyarrow.Array` of int64, float64, bool, large_string, large_binary
+or null, whose `to_pylist()` gives exactly the user's objects."""
+
+
+def as_list(column: Column) -> list[Any]:
+    """Return a column's objects."""
+    return column if isinstance(column, list) else column.to_pylist()  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Some pairs, as two columns of one length."""
+
+    keys: Column
+    values: Column
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(as_list(self.keys), as_list(self.values), strict=True)
+
+
+def record_batch(records: list[Any], place: Callable[[int], str]) -> Any:
+    """Return records as Arrow columns: `line`, `key` and `value`, a dict's fields, or `value`."""
+    import pyarrow as pa
+
+    if all(isinstance(record, str) for record in records):
+        columns = {"line": records}
+    elif all(isinstance(record, dict) for record in records):
+        names = dict.fromkeys(name for record in records for name in record)
+        columns = {name: [record.get(name) for record in records] for name in names}
+    elif all(isinstance(record, tuple) and len(record) == 2 for record in records):
+        columns = {"key": [key for key, _ in records], "value": [value for _, value in records]}
+    else:
+        columns = {"value": records}
+    try:
+        for name, column in columns.items():
+            # Arrow would turn the text into bytes, and so merge two keys.
+            if {str, bytes} <= set(map(type, column)):
+                raise TypeError(f"{name!r} holds both str and bytes")
+        return pa.record_batch(columns)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"The records from {place(0)} on do not fit Arrow columns: {error}.\n"
+            "Use map= in place of map_batches= for records of mixed types."
+        ) from None

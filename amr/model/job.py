@@ -1,0 +1,155 @@
+"""A job: what to map, how to reduce, and what comes after."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from amr.model.aggregators import Aggregator
+from amr.model.columns import Pairs
+from amr.model.errors import UsageError
+from amr.model.options import Options, Partition, check_partition, name_of
+from amr.model.stores import Chunk, Source
+
+Emitted = Iterable[tuple[Any, Any]] | None
+ReduceFunction = Callable[[Any, Any], Emitted]
+
+
+class _Task:
+    def setup(self) -> None:
+        """Run before the first record or group."""
+
+    def cleanup(self) -> Emitted:
+        """Run after the last record or group. It may yield pairs."""
+        return None
+
+
+class Mapper(_Task, ABC):
+    """A map function with state. Each split, on each attempt, gets a fresh copy."""
+
+    @abstractmethod
+    def map(self, record: Any) -> Emitted:
+        """Yield the pairs of one record, or return None."""
+
+
+class Reducer(_Task, ABC):
+    """A reduce function with state. Each partition, on each attempt, gets a fresh copy."""
+
+    @abstractmethod
+    def reduce(self, key: Any, values: Sequence[Any]) -> Emitted:
+        """Yield the pairs of one group, or return None."""
+
+
+class BlockMapper(ABC):
+    """Maps a whole split at once, for adapters that pipe it through another program."""
+
+    @abstractmethod
+    def map_split(self, batches: Iterator[Chunk]) -> Iterator[Pairs]:
+        """Yield the pairs of one split, given its chunks as Arrow record batches."""
+
+
+class BlockReducer(ABC):
+    """Reduces, or combines, all of a partition's pairs at once, for the same adapters."""
+
+    @abstractmethod
+    def reduce_sorted(self, blocks: Iterator[Pairs]) -> Iterator[Pairs]:
+        """Yield the output for pairs that arrive in key order."""
+
+
+_SHAPES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
+    "map": ((Mapper, BlockMapper), ("record",)),
+    "map_batches": ((), ("batch",)),
+    "reduce": ((Aggregator, Reducer, BlockReducer), ("key", "values")),
+    "combiner": ((Reducer, BlockReducer), ("key", "values")),
+    "order_by": ((), ("value",)),
+    "read": ((), ("paths",)),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A MapReduce job.
+
+    `map` turns a record into pairs, or `map_batches` an Arrow batch into `(keys, values)`.
+    `reduce` is an aggregator, or a function `(key, values)` that yields pairs; `combiner` has the
+    shape of that function. `order_by` sorts the values of a key, `partition` places keys, and
+    `read` turns bare paths into a source.
+    """
+
+    map: Callable[[Any], Emitted] | Mapper | BlockMapper | None = None
+    map_batches: Callable[[Any], tuple[Any, Any]] | None = None
+    reduce: Aggregator | ReduceFunction | Reducer | BlockReducer | None = None
+    combiner: ReduceFunction | Reducer | BlockReducer | None = None
+    order_by: Callable[[Any], Any] | None = None
+    partition: Partition | None = None
+    read: Callable[[Any], Source] | None = None
+    followers: tuple[tuple[Job, Mapping[str, Any]], ...] = field(default=(), hash=False)
+    """The later jobs of a chain, each with its own options. Set by `then`."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.combiner, Aggregator):
+            raise UsageError(
+                f"An aggregator brings its own combiner: write reduce={self.combiner!r} alone."
+            )
+        for name, (classes, arguments) in _SHAPES.items():
+            _check_shape(name, getattr(self, name), classes, arguments)
+        check_partition(self.partition)
+        if self.map is not None and self.map_batches is not None:
+            raise UsageError("A job has map or map_batches, not both.")
+        if self.combiner is not None and isinstance(self.reduce, Aggregator):
+            raise UsageError(f"{self.reduce!r} brings its own combiner: leave combiner out.")
+        if self.combiner is not None and self.reduce is None:
+            raise UsageError(
+                "A combiner may run zero times, so it needs a reducer: "
+                f"add reduce={name_of(self.combiner)}."
+            )
+        if self.order_by is not None and self.can_combine:
+            raise UsageError(
+                "order_by cannot stand beside a combiner or an aggregator, "
+                "which merge values before they are ordered. Use a reduce function alone."
+            )
+
+    @property
+    def can_combine(self) -> bool:
+        """Whether the job has a combiner, its own or an aggregator's."""
+        return self.combiner is not None or isinstance(self.reduce, Aggregator)
+
+    def then(self, other: Job, **options: Any) -> Job:
+        """Return a chain: this job's pairs are the records of `other`, which gets `options`."""
+        if not isinstance(other, Job):
+            raise UsageError(f"then() takes an amr.Job, not {other!r}.")
+        for name in ("output", "overwrite"):
+            if name in options:
+                raise UsageError(f"{name} belongs to the whole chain: give it to run().")
+        Options.of(options)
+        added = [(job, {**options, **own}) for job, own in other.stages()]
+        return replace(self, followers=(*self.followers, *added))
+
+    def stages(self) -> list[tuple[Job, Mapping[str, Any]]]:
+        """Return each job of the chain alone, with its own options."""
+        return [(replace(self, followers=()) if self.followers else self, {}), *self.followers]
+
+
+def _check_shape(
+    name: str, given: Any, classes: tuple[type, ...], arguments: tuple[str, ...]
+) -> None:
+    if given is None or isinstance(given, classes):
+        return
+    if isinstance(given, type) and issubclass(given, classes):
+        raise UsageError(f"{name} needs an instance: write {name}={given.__name__}().")
+    shape = f"a function of ({', '.join(arguments)})"
+    if not callable(given):
+        raise UsageError(f"{name}={given!r} must be {shape}.")
+    if inspect.iscoroutinefunction(given) or inspect.isasyncgenfunction(given):
+        raise UsageError(f"{name}={name_of(given)} must be a plain function: drop the async.")
+    if name in ("reduce", "combiner") and given in (sum, min, max, len):
+        better = "Count" if given is len else given.__name__.title()
+        raise UsageError(f"{name}={given.__name__} is not {shape}: write reduce=amr.{better}().")
+    if inspect.isfunction(given):
+        try:
+            inspect.signature(given, follow_wrapped=False).bind(*arguments)
+        except TypeError as error:
+            raise UsageError(f"{name}={name_of(given)} must be {shape}: {error}.") from None

@@ -1,0 +1,1 @@
+"""The process engine: a pure schedule, and its asyncio shell."""

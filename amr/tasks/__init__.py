@@ -1,0 +1,1 @@
+"""Map, combine, partition, sort and reduce: synchronous code that every engine runs."""
