@@ -1,0 +1,100 @@
+"""The report of a run, and its forms: a mapping, a table, JSON and a page."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from amr.model.errors import InputError
+from amr.report import html
+from amr.report.saving import FilePath, save
+from amr.report.shape import FORMAT, first_flaw
+from amr.report.summary import summarize
+from amr.report.text import report_text
+
+# The long lists. A lone stage has the same ones as the run, so a file holds them once.
+_SHARED = ("traffic", "attempts", "skipped")
+_HINT = "Give an output folder, its _report.json, or a file saved with --report or to_json()."
+
+
+class Report(Mapping[str, Any]):
+    """What a run measured, as a read-only mapping: `report["counters"]["shuffle_wire_bytes"]`."""
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        self._fields = dict(fields)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __str__(self) -> str:
+        return report_text(self)
+
+    def __repr__(self) -> str:
+        return f"<amr.Report: {self['seconds']['total']:.3g} s, bottleneck {self['bottleneck']}>"
+
+    def __rich__(self) -> Any:
+        from rich.text import Text
+
+        return Text(str(self))
+
+    def _repr_html_(self) -> str:
+        return html.notebook_view(lambda: self._page(whole=False), self)
+
+    @property
+    def summary(self) -> str:
+        """Two or three sentences that name the bottleneck and the option to try."""
+        return summarize(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return a copy of every field, made of JSON's types only."""
+        return copy.deepcopy(self._fields)
+
+    def to_json(self, path: FilePath | None = None) -> str:
+        """Return the report as JSON, and write it to `path` if one is given."""
+        stages = self["stages"]
+        if len(stages) == 1:
+            stages = [{name: value for name, value in stages[0].items() if name not in _SHARED}]
+        return save(json.dumps(self._fields | {"stages": stages}, allow_nan=False) + "\n", path)
+
+    def to_html(self, path: FilePath | None = None) -> str:
+        """Return one self-contained page, and write it to `path` if one is given."""
+        return save(self._page(whole=True), path)
+
+    def _page(self, whole: bool) -> str:
+        html.require_libraries()
+        from amr.report.run_page import run_page
+
+        return run_page(self, whole)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a saved report, or the one in a job's output folder."""
+        file = Path(path).expanduser()
+        try:
+            if file.is_dir():
+                file /= "_report.json"
+            fields = json.loads(file.read_bytes())
+        except OSError as error:
+            raise InputError(f"Cannot read {file}: {error.strerror}. {_HINT}") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{file} is not JSON ({error}). {_HINT}") from None
+        if not isinstance(fields, dict) or "format" not in fields:
+            raise InputError(f"{file} is not the report of a run. {_HINT}")
+        if fields["format"] != FORMAT:
+            raise InputError(
+                f"{file} has report format {fields['format']!r:.20}, and this amr reads format "
+                f"{FORMAT}. Open it with the version of amr that wrote it."
+            )
+        match fields.get("stages"):
+            case [dict() as stage]:
+                stage |= {name: fields.get(name) for name in _SHARED}
+        if flaw := first_flaw(fields):
+            raise InputError(f"{file} is damaged: {flaw}. Run the job again for a new report.")
+        return cls(fields)

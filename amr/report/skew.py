@@ -1,0 +1,42 @@
+"""How unevenly the reducers were loaded, and how evenly they could have been."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from amr.report.measurements import Measurements
+from amr.report.plain import json_key
+
+_HOT_KEYS = 10
+
+
+def imbalance(loads: Sequence[float]) -> float:
+    """Return the largest load over the mean, or 1 when there is no load."""
+    total = sum(loads)
+    return max(loads) * len(loads) / total if total else 1.0
+
+
+def floor(largest_groups: Iterable[int], records: int, reducers: int) -> float:
+    """Return an imbalance that no placement of whole keys can go below.
+
+    Some reducer gets the mean, some reducer gets the largest group, and some reducer gets two of
+    the `reducers + 1` largest.
+    """
+    if not records or not reducers:
+        return 1.0
+    groups = sorted(largest_groups, reverse=True)
+    least = max(-(-records // reducers), *groups[:1], sum(groups[reducers - 1 : reducers + 1]))
+    return min(least, records) * reducers / records
+
+
+def skew_figures(stage: Measurements) -> dict[str, Any]:
+    """Return the `skew` field of a stage's report."""
+    received = [load.records for load in stage.partitions]
+    emitted = [load.records_before_combine for load in stage.partitions]
+    groups = (size for load in stage.partitions for size in load.largest_groups)
+    return {
+        "imbalance": imbalance(received),
+        "imbalance_before_combine": imbalance(emitted),
+        "floor": floor(groups, sum(received), len(received)),
+        "floor_before_combine": floor((n for _, n in stage.hot_keys), sum(emitted), len(emitted)),
+        "hot_keys": [[json_key(key), int(count)] for key, count in stage.hot_keys[:_HOT_KEYS]],
+    }
