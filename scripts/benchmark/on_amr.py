@@ -1,0 +1,103 @@
+"""The cases on amr: through `map` or `map_batches`, sync, async or on a warm engine."""
+
+import asyncio
+import time
+from functools import partial, reduce
+from typing import Any
+
+import amr
+from scripts.benchmark import functions as f
+from scripts.benchmark.cases import THROTTLED_LINK, WORKERS, Case, Step
+from scripts.benchmark.child import Figures, in_memory, serve
+
+_WARM_RUNS = 9
+
+
+class Spread(f.Spread, amr.Aggregator):
+    """The shared custom aggregator, as amr takes it."""
+
+
+def _words(batch: Any) -> tuple[Any, int]:
+    # Imported here, in the workers, so that the driver does not pay for it.
+    import pyarrow.compute as pc
+
+    return pc.list_flatten(pc.ascii_split_whitespace(batch["line"])), 1
+
+
+def _readings(batch: Any) -> tuple[Any, Any]:
+    return batch["key"], batch["value"]
+
+
+def _lines(batch: Any) -> tuple[Any, None]:
+    return batch["line"], None
+
+
+def _batch_job(case: Case) -> amr.Job:
+    assert case.data is not None
+    columns = None if case.data.format == "csv" else ["key", "value"]
+    read = partial(amr.csv, delimiter=",", columns=columns)
+    match case.workload:
+        case "wordcount":
+            return amr.Job(map_batches=_words, reduce=amr.Sum())
+        case "mean":
+            floats = partial(read, types={"value": float})
+            return amr.Job(read=floats, map_batches=_readings, reduce=amr.Mean())
+        case "median":
+            integers = partial(read, types={"value": int})
+            return amr.Job(read=integers, map_batches=_readings, reduce=f.median)
+    return amr.Job(map_batches=_lines)
+
+
+def _step_job(step: Step) -> amr.Job:
+    aggregators = {"sum": amr.Sum(), "mean": amr.Mean(), "spread": Spread()}
+    reducer = aggregators[step.reduce] if isinstance(step.reduce, str) else step.reduce
+    return amr.Job(map=step.map, reduce=reducer, combiner=step.combiner, order_by=step.order_by)
+
+
+def _source(case: Case, folder: str) -> Any:
+    assert case.data is not None
+    if case.workload == "join":
+        return amr.union(
+            users=amr.text(f"{folder}/users.txt"), sales=amr.text(f"{folder}/sales.txt")
+        )
+    if case.data.kind == "sales" and case.data.format != "txt":
+        return getattr(amr, case.data.format)(folder)
+    return folder
+
+
+async def _warm(job: amr.Job, source: Any, options: dict[str, Any]) -> Figures:
+    times_s = []
+    async with amr.Engine(mappers=WORKERS, reducers=WORKERS) as engine:
+        await engine.run(job, source, **options)
+        for _ in range(_WARM_RUNS):
+            start_s = time.perf_counter()
+            await engine.run(job, source, overwrite=True, **options)
+            times_s.append(time.perf_counter() - start_s)
+    return {"seconds": sorted(times_s)[_WARM_RUNS // 2]}
+
+
+def run(engine: str, case: Case, folder: str, output: str) -> Figures | None:
+    """Run one case in the way that `engine` names."""
+    if engine in ("amr-batches", "amr-async"):
+        job = _batch_job(case)
+    else:
+        job = reduce(amr.Job.then, map(_step_job, case.steps))
+    mappers = 1 if engine == "amr-single" else WORKERS
+    options = {"mappers": mappers, "reducers": case.reducers, **case.options}
+    if engine == "amr-throttled":
+        options["network"] = THROTTLED_LINK
+    if case.output == "memory":
+        return in_memory(lambda lines: amr.run_sync(job, lines, **options).pairs, folder, output)
+    options["output"] = amr.Files(output, format=case.output)
+    source = _source(case, folder)
+    if engine == "amr-warm":
+        return asyncio.run(_warm(job, source, options))
+    if engine == "amr-async":
+        asyncio.run(amr.run(job, source, **options))
+    else:
+        amr.run_sync(job, source, **options)
+    return None
+
+
+if __name__ == "__main__":
+    serve(run)
