@@ -1,0 +1,80 @@
+"""Reads and writes compressed files. A cut or damaged file is an error, never a short read."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, BinaryIO
+
+from amr.model.errors import UsageError
+
+CODECS = ("gz", "bz2", "xz", "zst")
+_ALIASES = {"gzip": "gz", "bzip2": "bz2", "zstd": "zst"}
+
+
+def codec_of(path: str) -> str | None:
+    """Return the codec that a file's suffix names, if any."""
+    suffix = os.path.splitext(path)[1][1:].lower()
+    suffix = _ALIASES.get(suffix, suffix)
+    return suffix if suffix in CODECS else None
+
+
+def codec_named(name: str | None) -> str | None:
+    """Return the codec that a user asks for."""
+    if name is None or name == "none":
+        return None
+    codec = codec_of(f"part.{name}")
+    if codec is None:
+        raise UsageError(f'compression={name!r} is not None, "gz", "bz2", "xz" or "zst".')
+    return codec
+
+
+def decompressed(file: BinaryIO, codec: str, piece_bytes: int) -> Iterator[bytes]:
+    """Yield the content of every member of a file, at most `piece_bytes` at a time."""
+    if codec == "xz":
+        return _unxz(file, piece_bytes)
+    if codec == "gz":
+        import gzip
+
+        return iter(partial(gzip.GzipFile(fileobj=file, mode="rb").read, piece_bytes), b"")
+    # zstandard's readers take a cut file for a whole one, and bz2's ignores a damaged later member.
+    import pyarrow as pa
+
+    stream = pa.CompressedInputStream(file, "zstd" if codec == "zst" else codec)
+    return iter(partial(stream.read, piece_bytes), b"")
+
+
+def compressing(file: BinaryIO, codec: str) -> Any:
+    """Return a writer that compresses into a file, and leaves it open when it is closed."""
+    if codec == "gz":
+        import gzip
+
+        return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+    if codec == "bz2":
+        import bz2
+
+        return bz2.BZ2File(file, "wb")
+    if codec == "xz":
+        import lzma
+
+        return lzma.LZMAFile(file, "wb", preset=3)  # The default preset takes 94 MB per worker.
+    import zstandard
+
+    return zstandard.ZstdCompressor(write_checksum=True).stream_writer(file, closefd=False)
+
+
+def _unxz(file: BinaryIO, piece_bytes: int) -> Iterator[bytes]:
+    """Stand in for `lzma.open`, which silently stops at padding or at a damaged later member."""
+    import lzma
+
+    data = b""
+    while data or (data := file.read(piece_bytes)):
+        if not (data := data.lstrip(b"\0")):
+            continue
+        member = lzma.LZMADecompressor()
+        yield member.decompress(data, piece_bytes)
+        while not member.eof:
+            data = file.read(piece_bytes) if member.needs_input else b""
+            if member.needs_input and not data:
+                raise EOFError("the compressed data ends early")
+            yield member.decompress(data, piece_bytes)
+        data = member.unused_data

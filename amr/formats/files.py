@@ -1,0 +1,172 @@
+"""The sink that writes a folder of part files."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from amr.formats.compression import codec_named, compressing
+from amr.formats.folders import Folder, LocalFolder, RemoteFolder
+from amr.formats.line_parts import LINE_FORMATS
+from amr.formats.parquet_parts import PARQUET_CODECS, ParquetPart, common_schema, write_parquet
+from amr.formats.paths import REPORT, SUCCESS, Path, is_url, path_text, shown
+from amr.formats.spelling import Unwritable
+from amr.model.columns import Pairs
+from amr.model.errors import OutputError, UsageError
+from amr.model.stores import Sink, gather
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A staged part. A Parquet part has its schema, as bytes, so the driver need not load Arrow."""
+
+    name: str
+    staged_name: str
+    schema: bytes = b""
+
+
+class Files(Sink):
+    """Output to a folder or URL as "text", "jsonl", "csv" or "parquet" parts.
+
+    `compression` is None, "gz", "bz2", "xz" or "zst". The folder appears whole or not at all.
+    """
+
+    def __init__(self, path: Path, format: str = "text", compression: str | None = None) -> None:
+        self.path = path_text(path)
+        self.format = format
+        self.compression = codec_named(compression)
+        self._claimed: Folder | None = None
+        if format not in (*LINE_FORMATS, "parquet"):
+            raise UsageError(f'format={format!r} is not "text", "jsonl", "csv" or "parquet".')
+        if format == "parquet" and self.compression not in PARQUET_CODECS:
+            raise UsageError(f'Parquet has no compression={compression!r}. Use "zst" or "gz".')
+
+    def __str__(self) -> str:
+        return shown(self.path)
+
+    def __repr__(self) -> str:
+        return f"Files({str(self)!r}, format={self.format!r}, compression={self.compression!r})"
+
+    def begin(self, overwrite: bool, inputs: Sequence[str]) -> "Files":
+        """Return a copy that serves one run."""
+        sink = copy.copy(self)
+        sink.prepare(overwrite, inputs)
+        return sink
+
+    def prepare(self, overwrite: bool, inputs: Sequence[str] = ()) -> None:
+        """Check the path and make the hidden folder that attempts write to."""
+        folder = (RemoteFolder if is_url(self.path) else LocalFolder)(self.path, overwrite)
+        with folder.writing():
+            folder.check(inputs)
+            folder.stage()
+        self._claimed = folder
+
+    def leftovers(self) -> Sequence[str]:
+        """Return the hidden folder, if it is local."""
+        return [self._claimed.staging] if isinstance(self._claimed, LocalFolder) else []
+
+    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Receipt:
+        """Stage one part from single pairs."""
+        blocks = (Pairs(*map(list, zip(*block, strict=True))) for block in gather(pairs))
+        return self.write_blocks(part, attempt, blocks)[0]
+
+    def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Receipt, int]:
+        """Stage one part. What `blocks` raises, which may come from user code, passes through."""
+        staged_name = f"{part}.attempt-{attempt}"
+        blocks = filter(len, blocks)
+        if self.format == "parquet":
+            schema, size_bytes = self._write_parquet(staged_name, blocks)
+            return Receipt(f"{part}.parquet", staged_name, schema), size_bytes
+        suffix = LINE_FORMATS[self.format].suffix + (
+            f".{self.compression}" if self.compression else ""
+        )
+        return Receipt(part + suffix, staged_name), self._write_lines(staged_name, blocks)
+
+    def commit(self, receipts: Sequence[Receipt]) -> None:
+        """Publish the parts with an empty report."""
+        self.finish(receipts, "{}")
+
+    def finish(self, receipts: Sequence[Receipt], report_json: str) -> None:
+        """Publish the parts, the report and, last, `_SUCCESS`."""
+        try:
+            with self._writing():
+                if len({receipt.schema for receipt in receipts}) > 1:
+                    receipts = self._with_one_schema(receipts)
+                markers = {REPORT: report_json.encode(), SUCCESS: b""}
+                for name, data in markers.items():
+                    with self._folder.open(name, "wb") as file:
+                        file.write(data)
+                parts = {receipt.name: receipt.staged_name for receipt in receipts}
+                self._folder.publish(parts | {name: name for name in markers})
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        """Remove the hidden folder."""
+        if self._claimed:
+            self._claimed.discard()
+
+    @property
+    def _folder(self) -> Folder:
+        if self._claimed is None:
+            raise UsageError(f"Call prepare() on {self!r} before writing to it.")
+        return self._claimed
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._folder.writing():
+            try:
+                yield
+            except Unwritable as error:
+                raise OutputError(f"Cannot write {self} as {self.format}: {error}") from None
+
+    def _write_lines(self, name: str, blocks: Iterable[Pairs]) -> int:
+        form, opened = LINE_FORMATS[self.format], ExitStack()
+        try:
+            with self._writing():
+                file = writer = opened.enter_context(self._folder.open(name, "wb"))
+                if self.compression:
+                    writer = opened.enter_context(compressing(file, self.compression))
+                writer.write(form.header)
+            for pairs in blocks:
+                with self._writing():
+                    writer.write(form.encode(pairs))
+            with self._writing():
+                if writer is not file:
+                    writer.close()
+                size_bytes = file.tell()
+                opened.close()
+            return size_bytes
+        finally:
+            with suppress(Exception):  # On a full disk closing fails too; one error is enough.
+                opened.close()
+
+    def _write_parquet(self, name: str, blocks: Iterable[Pairs]) -> tuple[bytes, int]:
+        with closing(ParquetPart(next(iter(self.leftovers()), None))) as held:
+            for pairs in blocks:
+                with self._writing():
+                    held.add(pairs)
+            with self._writing(), self._folder.open(name, "wb") as file:
+                write_parquet(file, held.schema, held.batches(), self.compression)
+                return held.schema.serialize().to_pybytes(), file.tell()
+
+    def _with_one_schema(self, receipts: Sequence[Receipt]) -> list[Receipt]:
+        """Rewrite the narrower parts, mostly empty ones: other tools trust the first file's types."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        schemas = [pa.ipc.read_schema(pa.py_buffer(receipt.schema)) for receipt in receipts]
+        common, widened = common_schema(schemas), []
+        for receipt, schema in zip(receipts, schemas, strict=True):
+            name = receipt.staged_name
+            if schema != common:
+                name += "-widened"
+                with (
+                    self._folder.open(receipt.staged_name, "rb") as narrow,
+                    self._folder.open(name, "wb") as wide,
+                ):
+                    batches = pq.ParquetFile(narrow).iter_batches(use_threads=False)
+                    write_parquet(wide, common, batches, self.compression)
+            widened.append(replace(receipt, staged_name=name))
+        return widened

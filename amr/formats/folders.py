@@ -1,0 +1,210 @@
+"""An output folder that appears whole or not at all, on a disk or in a store.
+
+Attempts write into a hidden folder beside the output. Nothing at the output's path changes until
+every part is there, and only a job's own output is ever replaced.
+"""
+
+import os
+import posixpath
+import re
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from amr.formats.paths import REPORT, SUCCESS, filesystem, is_url, shown
+from amr.model.errors import OutputError
+
+_PART = re.compile(r"part-(?:[mr]-)?\d{5,}(?:\.(?:jsonl|csv|parquet))?(?:\.(?:gz|bz2|xz|zst))?")
+_DESKTOP_LITTER = ".DS_Store"
+
+
+class Folder(ABC):
+    """One run's claim on an output path."""
+
+    def __init__(self, path: str, overwrite: bool) -> None:
+        self.name = shown(path)
+        self.overwrite = overwrite
+        self.staging_name = f".amr-{os.urandom(8).hex()}"
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turn a failure of the store into an `OutputError` that names the folder."""
+        try:
+            yield
+        except (OutputError, MemoryError):
+            raise
+        except Exception as error:  # Each fsspec backend has error classes of its own.
+            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+            raise OutputError(f"Cannot write the output {self.name}: {cause}.") from None
+
+    def check(self, inputs: Sequence[str] = ()) -> None:
+        """Refuse a path that this run may not take."""
+        names = self.entries()
+        if names is None:
+            return
+        if not self.overwrite:
+            raise OutputError(
+                f"The output {self.name} already exists.\n"
+                "Choose another path, or replace it with overwrite=True (--overwrite)."
+            )
+        if held := next(filter(self.holds, inputs), None):
+            raise self.refusal(f"holds the input {held}")
+        names = set(names) - {_DESKTOP_LITTER}
+        if foreign := [name for name in names - {SUCCESS, REPORT} if not _PART.fullmatch(name)]:
+            raise self.refusal(f"holds {min(foreign)}, which is not part of a job's output")
+        if names and (missing := {SUCCESS, REPORT} - names):
+            raise self.refusal(f"has no {min(missing)}, so it is not the output of an amr job")
+
+    def refusal(self, reason: str) -> OutputError:
+        """Return the error for a path that even `overwrite=True` does not replace."""
+        return OutputError(
+            f"The output {self.name} {reason}. amr will not replace it.\nChoose another path."
+        )
+
+    @abstractmethod
+    def entries(self) -> set[str] | None:
+        """Return what the output holds, a folder's name ending in "/", or None if it is absent."""
+
+    @abstractmethod
+    def holds(self, path: str) -> bool:
+        """Return whether a file lies inside the output."""
+
+    @abstractmethod
+    def stage(self) -> None:
+        """Make the hidden folder."""
+
+    @abstractmethod
+    def open(self, name: str, mode: str) -> BinaryIO:
+        """Open a file of the hidden folder."""
+
+    @abstractmethod
+    def publish(self, files: Mapping[str, str]) -> None:
+        """Make the output hold just these files, each given with its staged name, in this order."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Remove the hidden folder."""
+
+
+class LocalFolder(Folder):
+    """A folder on a disk, published by one rename."""
+
+    def __init__(self, path: str, overwrite: bool) -> None:
+        super().__init__(path, overwrite)
+        self.path = os.path.realpath(path)
+        # Missing parents are made only on success, so that a failed run leaves nothing.
+        parent = os.path.dirname(self.path)
+        while not os.path.lexists(parent):
+            parent = os.path.dirname(parent)
+        self.staging = os.path.join(parent, self.staging_name)
+
+    def entries(self) -> set[str] | None:
+        try:
+            with os.scandir(self.path) as found:
+                return {entry.name + "/" * entry.is_dir() for entry in found}
+        except FileNotFoundError:
+            return None
+        except NotADirectoryError:
+            raise self.refusal("already exists as a file, or lies inside one") from None
+
+    def holds(self, path: str) -> bool:
+        parents = os.path.dirname(os.path.realpath(path)), os.path.dirname(path) or "."
+        return any(os.path.isdir(at) and os.path.samefile(at, self.path) for at in parents)
+
+    def stage(self) -> None:
+        if os.path.ismount(self.path) or self.path == os.getcwd():
+            raise self.refusal("is a mount point or the working folder; name a folder inside it")
+        os.mkdir(self.staging, 0o700)
+
+    def open(self, name: str, mode: str) -> BinaryIO:
+        file: Any = open(os.path.join(self.staging, name), mode)  # noqa: SIM115
+        return file  # type: ignore[no-any-return]
+
+    def publish(self, files: Mapping[str, str]) -> None:
+        new = os.path.join(self.staging, "new")
+        os.mkdir(new)
+        for name, staged in files.items():
+            os.rename(os.path.join(self.staging, staged), os.path.join(new, name))
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        self.check()
+        # Not inside the staging, which is removed if the driver dies between the two renames.
+        old = f"{self.staging}-old"
+        if self.overwrite:
+            with suppress(FileNotFoundError):
+                os.rename(self.path, old)
+        try:
+            os.rename(new, self.path)
+        except BaseException:
+            if os.path.exists(old) and not os.path.exists(self.path):
+                os.rename(old, self.path)
+            raise
+        finally:
+            if os.path.exists(self.path):
+                shutil.rmtree(old, ignore_errors=True)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.staging, ignore_errors=True)
+
+
+class RemoteFolder(Folder):
+    """A prefix in an fsspec store. With no rename to rely on, `_SUCCESS` says that it is whole."""
+
+    def __init__(self, url: str, overwrite: bool) -> None:
+        super().__init__(url, overwrite)
+        self.url = url
+        self.path = filesystem(url, OutputError)[1].rstrip("/")
+        self.staging = posixpath.join(posixpath.dirname(self.path), self.staging_name)
+
+    @property
+    def _store(self) -> Any:
+        return filesystem(self.url, OutputError)[0]
+
+    def entries(self) -> set[str] | None:
+        if not self._store.exists(self.path):
+            return None
+        if not self._store.isdir(self.path):
+            raise self.refusal("already exists as a file")
+        return {
+            posixpath.basename(entry["name"].rstrip("/")) + "/" * (entry["type"] == "directory")
+            for entry in self._store.ls(self.path, detail=True)
+            if entry["name"].rstrip("/") != self.path
+        }
+
+    def holds(self, path: str) -> bool:
+        return is_url(path) and self._store._strip_protocol(path).startswith(f"{self.path}/")
+
+    def stage(self) -> None:
+        if "/" not in self.path:
+            raise self.refusal("is a whole bucket; name a folder inside it")
+        self._make(self.staging)
+        self._store.pipe_file(f"{self.staging}/claim", b"")
+
+    def open(self, name: str, mode: str) -> BinaryIO:
+        file: BinaryIO = self._store.open(f"{self.staging}/{name}", mode, block_size=8 << 20)
+        return file
+
+    def publish(self, files: Mapping[str, str]) -> None:
+        self.check()
+        old = (self.entries() or set()) - {SUCCESS}
+        self._make(self.path)
+        with suppress(FileNotFoundError):
+            self._store.rm_file(f"{self.path}/{SUCCESS}")
+        for name in old:
+            self._store.rm_file(f"{self.path}/{name}")
+        for name, staged in files.items():
+            # `mv` would read brackets and stars in the path as a glob.
+            self._store.cp_file(f"{self.staging}/{staged}", f"{self.path}/{name}")
+
+    def discard(self) -> None:
+        with suppress(Exception):  # The error that led here matters more.
+            for path in self._store.find(self.staging):
+                self._store.rm_file(path)
+            if self._store.exists(self.staging):
+                self._store.rmdir(self.staging)
+
+    def _make(self, path: str) -> None:
+        # Under a mistyped bucket, `makedirs` would create that bucket.
+        if path.startswith("/") or self._store.exists(path.partition("/")[0]):
+            self._store.makedirs(path, exist_ok=True)

@@ -1,0 +1,179 @@
+"""Turns paths, globs, folders and URLs into a list of files, and opens them."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from amr.model.errors import AmrError, InputError, UsageError
+
+Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
+
+SUCCESS = "_SUCCESS"
+REPORT = "_report.json"
+
+_URL = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://")
+_HIDDEN = ("_", ".")
+_WEB = ("http://", "https://")
+_REMOTE_READ_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file as it was when the run was planned."""
+
+    path: str
+    size_bytes: int
+    modified_ns: int = 0
+
+    @property
+    def name(self) -> str:
+        """The path as messages and reports show it."""
+        return shown(self.path)
+
+    @property
+    def seekable(self) -> bool:
+        """Whether a part can be read alone. Web servers need not serve ranges."""
+        return not self.path.startswith(_WEB)
+
+
+def is_url(path: str) -> bool:
+    """Return whether a path goes through fsspec."""
+    return _URL.match(path) is not None
+
+
+def shown(path: str) -> str:
+    """Return a path without the password or signature that a URL may carry."""
+    if not is_url(path):
+        return path
+    path = re.sub(r"(?<=://)[^/@:]*:[^/]*@", "", path)
+    return path.partition("?")[0] if path.startswith(_WEB) else path
+
+
+def path_text(path: Path) -> str:
+    """Return one path as text, with `~` expanded and `file://` dropped."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"{path!r:.80} is not a path. Give a str or a pathlib.Path.")
+    return os.path.expanduser(os.fsdecode(path).removeprefix("file://"))
+
+
+def path_texts(paths: Paths) -> tuple[str, ...]:
+    """Return one or many paths as text."""
+    if isinstance(paths, str | bytes) or not isinstance(paths, Iterable):
+        return (path_text(paths),)
+    texts = map(path_text, paths)
+    return tuple(sorted(texts) if isinstance(paths, set | frozenset) else texts)
+
+
+def list_files(patterns: Iterable[str]) -> list[InputFile]:
+    """Return the files of each pattern in turn, those of one pattern sorted by path."""
+    files: list[InputFile] = []
+    for pattern in patterns:
+        with reading(pattern):
+            found = _remote_files(pattern) if is_url(pattern) else _local_files(pattern)
+            files += sorted(set(found), key=lambda file: file.path)
+    return files
+
+
+def filesystem(url: str, error: type[AmrError]) -> tuple[Any, str]:
+    """Return a URL's fsspec file system and its path there, or raise `error`."""
+    from fsspec.core import url_to_fs
+
+    # Other processes write to the store, so a remembered listing would be stale.
+    options = {} if "::" in url else {"use_listings_cache": False}
+    try:
+        store, path = url_to_fs(url, **options)
+    except ImportError as cause:
+        scheme = url.partition(":")[0]
+        extra = "amr-engine[s3]" if scheme in ("s3", "s3a") else f"fsspec[{scheme}]"
+        extra = extra.replace("[https]", "[http]").replace("[az]", "[abfs]")
+        raise error(f'Cannot reach {shown(url)}: {cause}.\nRun: pip install "{extra}"') from None
+    except ValueError as cause:
+        raise error(f"Cannot reach {shown(url)}: {cause}.") from None
+    return store, path
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turn a failure of the store or of a decoder into an `InputError` that names the file."""
+    try:
+        yield
+    except (AmrError, MemoryError):
+        raise
+    except Exception as error:  # Each fsspec backend has error classes of its own.
+        where = shown(str(getattr(error, "filename", None) or path))
+        if isinstance(error, FileNotFoundError):
+            raise InputError(f"The input {where} does not exist.") from None
+        cause = str(getattr(error, "strerror", None) or error).replace(path, where)
+        raise InputError(f"Cannot read {where}: {cause.rstrip('.')}.") from None
+
+
+def open_file(path: str) -> BinaryIO:
+    """Open a path or URL to read its bytes as they are stored."""
+    if not is_url(path):
+        return open(path, "rb")
+    store, inner = filesystem(path, InputError)
+    streamed = path.startswith(_WEB)
+    file: BinaryIO = store.open(inner, "rb", block_size=0 if streamed else _REMOTE_READ_BYTES)
+    return file
+
+
+def _local_files(pattern: str) -> Iterator[InputFile]:
+    if os.path.lexists(pattern) or not glob.has_magic(pattern):
+        matches = [pattern]
+    else:
+        matches = _wanted(pattern, glob.glob(pattern, recursive=True))
+    for match in matches:
+        yield from _walk(match, ())
+
+
+def _walk(path: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[InputFile]:
+    status = os.stat(path)
+    if stat.S_ISREG(status.st_mode):
+        yield InputFile(path, status.st_size, status.st_mtime_ns)
+    elif not stat.S_ISDIR(status.st_mode):
+        raise InputError(
+            f"The input {path} is a pipe or a device, which cannot be read again for a retry.\n"
+            "Save it to a file, or pass its lines as an iterable."
+        )
+    elif (identity := (status.st_dev, status.st_ino)) not in ancestors:
+        for name in os.listdir(path):
+            if not name.startswith(_HIDDEN):
+                yield from _walk(os.path.join(path, name), (*ancestors, identity))
+
+
+def _remote_files(url: str) -> Iterator[InputFile]:
+    store, path = filesystem(url, InputError)
+    if url.startswith(_WEB):
+        yield InputFile(url, store.info(path)["size"] or 0)
+        return
+    if glob.has_magic(path) and not store.exists(path):
+        found = store.glob(path, detail=True)
+        matches = {name: found[name] for name in _wanted(url, found)}
+    else:
+        matches = {path: store.info(path)}
+    # The host and the user are in the URL, but not in the paths that the store lists.
+    before, _, after = url.rpartition(path)
+    for match, entry in matches.items():
+        entries = store.find(match, detail=True) if entry["type"] == "directory" else {match: entry}
+        for name, file in entries.items():
+            hidden = any(step.startswith(_HIDDEN) for step in name[len(match) :].split("/"))
+            if file["type"] != "directory" and not hidden and not name.endswith("/"):
+                whole = (
+                    before + name + after.lstrip("/") if before else store.unstrip_protocol(name)
+                )
+                yield InputFile(whole, file["size"])
+
+
+def _wanted(pattern: str, matches: Iterable[str]) -> list[str]:
+    """Drop a job's markers, so that "out/*" reads like "out", unless the pattern names them."""
+    markers = () if os.path.basename(pattern).startswith("_") else (SUCCESS, REPORT)
+    wanted = [match for match in matches if os.path.basename(match) not in markers]
+    if not wanted:
+        raise InputError(f"No file matches the input {shown(pattern)}.")
+    return wanted
