@@ -1,8 +1,9 @@
 """Time amr beside its peers, with two workers each, and check that their outputs agree.
 
 Times are of whole processes, except: Spark's leave out the start of its session; amr-warm is one
-run on an engine that has run before; in-memory times only the call. Tables go to standard output
-and progress to standard error. The exit status is 1 if a run failed or outputs differ.
+run on an engine that has run before; in-memory times only the call. Memory is sampled, so it misses
+short peaks, and Spark's includes what its session kept from earlier cases. Tables go to standard
+output and progress to standard error. The exit status is 1 if a run failed or outputs differ.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-import psutil
+import psutil  # type: ignore[import-untyped]
 
 from scripts.benchmark import data, tables
 from scripts.benchmark.answers import Answer, answer_in

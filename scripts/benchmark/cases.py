@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from scripts.benchmark import functions as f
 
 WORKERS = 2
+FEW_FILES = 4
+"""Input in more files than this is "small files", for which each peer has a remedy."""
 THROTTLED_LINK = "100Mbit/s"
 RIVALS = ("spark", "dask", "hadoop")
 """The peers whose fastest time amr is held against."""
@@ -106,16 +108,16 @@ def _cliff(name: str, data: Data, *steps: Step, **more: Any) -> Case:
 
 def _sales(rows: int, users: int = 50_000, format: str = "txt") -> Data:
     # Parquet and headed CSV are simplest for the peers to share out as whole files.
-    return Data("sales", rows, users, format, files=1 if format == "txt" else 4)
+    return Data("sales", rows, users, format, files=1 if format == "txt" else FEW_FILES)
 
 
 _COUNT = Step(f.words, "sum")
 _MEDIAN = Step(f.int_reading, f.median)
 _SPEND = Step(f.price_by_user, "sum")
 _SPEND_OF_RECORDS = Step(f.price_of_record, "sum")
-_TEXT = Data("words", 1_000_000, 100_000)
+_TEXT = Data("words", 1_400_000, 100_000)
 _READINGS = Data("floats", 10_000_000, 10_000)
-_MANY_USERS = _sales(1_500_000, 1_500_000)
+_MANY_USERS = _sales(2_000_000, 1_500_000)
 
 _WORDCOUNT = Case("wordcount", Data("words", 2_700_000, 300_000), (_COUNT,), "wordcount")
 _MEAN = Case("mean", _READINGS, (Step(f.float_reading, "mean"),), "mean")
@@ -161,23 +163,28 @@ GROUPS: dict[str, list[Case]] = {
         _cliff("tuple-keys", _sales(3_000_000), Step(f.tuple_key, "sum")),
         _cliff("tuple-values", _sales(1_500_000), Step(f.tuple_value, f.last_price)),
         _cliff("dict-values", _sales(1_500_000), Step(f.dict_value, f.dearest_of_dicts)),
-        _cliff("dataclass-values", _sales(600_000), Step(f.dataclass_value, f.dearest_of_objects)),
+        _cliff("dataclass-values", _sales(800_000), Step(f.dataclass_value, f.dearest_of_objects)),
         _cliff("non-ascii-keys", _TEXT._replace(kind="foreign"), _COUNT, workload="wordcount"),
         _cliff("mixed-keys", _sales(3_000_000), Step(f.mixed_key, "sum")),
         _cliff("order-by", _sales(1_500_000), Step(f.tuple_value, f.rises, order_by=f.time_of)),
-        _cliff("join", Data("shop", 2_000_000, 200_000), Step(f.tagged, f.joined), workload="join"),
+        _cliff("join", Data("shop", 1_000_000, 100_000), Step(f.tagged, f.joined), workload="join"),
         _cliff("chain", _sales(3_000_000, 300_000), _SPEND, Step(f.total_band, "sum")),
-        _cliff("map-only", _sales(6_000_000), Step(f.dear_sale), reducers=0),
-        _cliff("csv-in", _sales(2_000_000, format="csv"), _SPEND_OF_RECORDS),
+        _cliff("map-only", _sales(4_000_000), Step(f.dear_sale), reducers=0),
+        _cliff("csv-in", _sales(2_500_000, format="csv"), _SPEND_OF_RECORDS),
         _cliff("jsonl-in", _sales(2_000_000, format="jsonl"), _SPEND_OF_RECORDS),
-        _cliff("parquet-in", _sales(3_000_000, format="parquet"), _SPEND_OF_RECORDS),
-        _cliff("gzip-in", _TEXT._replace(format="txt.gz", files=4), _COUNT, workload="wordcount"),
+        _cliff("parquet-in", _sales(4_000_000, format="parquet"), _SPEND_OF_RECORDS),
+        _cliff(
+            "gzip-in",
+            _TEXT._replace(format="txt.gz", files=FEW_FILES),
+            _COUNT,
+            workload="wordcount",
+        ),
         _cliff("text-out", _MANY_USERS, _SPEND),
         _cliff("csv-out", _MANY_USERS, _SPEND, output="csv"),
         _cliff("jsonl-out", _MANY_USERS, _SPEND, output="jsonl"),
         _cliff("parquet-out", _MANY_USERS, _SPEND, output="parquet"),
-        # 1.6 M draws from 1.6 M users hit just over a million of them.
-        _cliff("in-memory", _sales(1_600_000, 1_600_000), _SPEND, output="memory"),
+        # 2.5 M draws from 1.13 M users hit just over a million of them.
+        _cliff("in-memory", _sales(2_500_000, 1_130_000), _SPEND, output="memory"),
         _cliff("small-files", _TEXT._replace(files=10_000), _COUNT, workload="wordcount"),
         _cliff(
             "spill",

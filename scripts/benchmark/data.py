@@ -12,11 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from scripts.benchmark.cases import Data
+from scripts.benchmark.cases import FEW_FILES, Data
 
 _SEED = 2004
 _WORDS_PER_LINE = 12
-_MANY_FILES = 100
 # Latin with accents, Cyrillic and Chinese: two and three bytes a letter in UTF-8.
 _FOREIGN = "".join(map(chr, [*range(0xE0, 0xE8), *range(0x430, 0x43C), *range(0x4E00, 0x4E06)]))
 
@@ -27,7 +26,7 @@ def ensure(data: Data, scale: float, root: Path) -> Path:
         data = data._replace(
             rows=max(100, round(data.rows * scale)),
             keys=data.keys and max(100, round(data.keys * scale)),
-            files=max(2, round(data.files * scale)) if data.files > _MANY_FILES else data.files,
+            files=max(min(data.files, 2 * FEW_FILES), round(data.files * min(scale, 1))),
         )
     folder = root / f"{data.kind}-{data.rows}-{data.keys}-{data.files}-{data.format}"
     if not folder.exists():

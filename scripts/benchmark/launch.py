@@ -13,7 +13,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-from scripts.benchmark.cases import WORKERS, Case
+from scripts.benchmark.cases import FEW_FILES, WORKERS, Case
 from scripts.benchmark.watch import Watch, kill_tree
 
 _HERE = Path(__file__).parent
@@ -157,7 +157,7 @@ class Launcher:
             "mapreduce.client.completion.pollinterval": 20,
             # Its codec is deflate by default.
             "mapreduce.map.output.compress": str(engine == "hadoop-deflate").lower(),
-            "benchmark.small.files": str(case.data.files > 4).lower(),
+            "benchmark.small.files": str(case.data.files > FEW_FILES).lower(),
         }
 
     @cached_property

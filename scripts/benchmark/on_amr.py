@@ -87,7 +87,8 @@ def run(engine: str, case: Case, folder: str, output: str) -> Figures | None:
     if engine == "amr-throttled":
         options["network"] = THROTTLED_LINK
     if case.output == "memory":
-        return in_memory(lambda lines: amr.run_sync(job, lines, **options).pairs, folder, output)
+        call = partial(amr.run_sync, job, **options)
+        return in_memory(lambda lines: call(lines).pairs, folder, output)
     options["output"] = amr.Files(output, format=case.output)
     source = _source(case, folder)
     if engine == "amr-warm":

@@ -3,6 +3,7 @@
 Its manual advises `foldby` over `groupby`, so even whole groups are gathered with `foldby`.
 """
 
+# mypy: disable-error-code="no-untyped-call, attr-defined"
 import json
 import os
 from collections.abc import Iterable, Iterator

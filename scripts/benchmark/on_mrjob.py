@@ -1,5 +1,6 @@
 """The main workloads on mrjob, whose local runner copies this file: so it stands alone."""
 
+# mypy: disable-error-code="import-untyped"
 from collections.abc import Iterable, Iterator
 from typing import Any
 

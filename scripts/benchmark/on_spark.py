@@ -13,7 +13,7 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from scripts.benchmark import functions as f
-from scripts.benchmark.cases import CASES, WORKERS, Case, Step
+from scripts.benchmark.cases import CASES, FEW_FILES, WORKERS, Case, Step
 from scripts.benchmark.child import Figures, in_memory
 
 
@@ -36,7 +36,7 @@ def _read(spark: Any, case: Case, folder: str) -> Any:
         return lines.mapPartitions(f.csv_records)
     if case.data.format == "jsonl":
         return lines.map(json.loads)
-    return lines.coalesce(WORKERS) if case.data.files > 4 else lines
+    return lines.coalesce(WORKERS) if case.data.files > FEW_FILES else lines
 
 
 def _step(records: Any, step: Step, reducers: int) -> Any:
@@ -112,6 +112,7 @@ def main(scratch: str) -> None:
         .config("spark.driver.bindAddress", "127.0.0.1")
         .config("spark.driver.memory", "2g")
         .config("spark.python.worker.memory", "2g")
+        .config("spark.driver.extraJavaOptions", f"-Djava.io.tmpdir={scratch}")
         .config("spark.local.dir", scratch)
         .config("spark.sql.warehouse.dir", f"{scratch}/warehouse")
         .config("spark.ui.enabled", "false")

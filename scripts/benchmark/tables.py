@@ -58,7 +58,7 @@ def seconds_cell(runs: Sequence[Run]) -> str:
             return f"**{run.fault.partition(':')[0]}**"
     if (seconds := typical(runs, "seconds")) is None:
         return ""
-    return f"> {seconds:.0f} s" if _was_cut(runs) else f"{seconds:.{3 if seconds < 1 else 2}f}"
+    return f"> {seconds:.3g} s" if _was_cut(runs) else f"{seconds:.{3 if seconds < 1 else 2}f}"
 
 
 def _megabytes(runs: Sequence[Run], measure: str, digits: int) -> str:
@@ -73,7 +73,8 @@ def _table(title: str, rows: Mapping[str, Mapping[str, str]]) -> Iterable[str]:
         yield f"| {title} | {' | '.join(columns)} |"
         yield f"|---|{'--:|' * len(columns)}"
         for case, row in rows.items():
-            yield f"| {case} | {' | '.join(row.get(name, '') for name in columns)} |"
+            if any(row.values()):
+                yield f"| {case} | {' | '.join(row.get(name, '') for name in columns)} |"
         yield ""
 
 
@@ -94,7 +95,7 @@ def markdown(results: Mapping[str, Row]) -> str:
             ratios = {ratio.label: _ratio_cell(ratio, row) for ratio in CASES[name].ratios}
             times[name] = engines | times[name] | ratios
         lines += [f"## {group}", "", *_table("Median seconds", times)]
-        for title, measure, digits in (("Peak MB", "peak_bytes", 0), ("Wire MB", "wire_bytes", 2)):
+        for title, measure, digits in (("Peak MB", "peak_bytes", 0), ("Wire MB", "wire_bytes", 3)):
             sizes = {
                 name: {engine: _megabytes(runs, measure, digits) for engine, runs in row.items()}
                 for name, row in rows.items()

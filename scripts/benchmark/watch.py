@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any, Self
 
-import psutil
+import psutil  # type: ignore[import-untyped]
 
 _LEAST_PAUSE_S = 0.05
 _PAUSE_PER_WORK = 50
