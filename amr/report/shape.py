@@ -32,7 +32,7 @@ _RUN: dict[str, Any] = {
     "skew": dict.fromkeys(
         ("imbalance", "imbalance_before_combine", "floor", "floor_before_combine"), _NUMBER
     )
-    | {"hot_keys": [list]},
+    | {"largest_group": int, "hot_keys": [list]},
     "bottleneck": str,
     "attempts": [
         {"task": str, "attempt": int, "worker": str, "outcome": str}

@@ -32,11 +32,12 @@ def skew_figures(stage: Measurements) -> dict[str, Any]:
     """Return the `skew` field of a stage's report."""
     received = [load.records for load in stage.partitions]
     emitted = [load.records_before_combine for load in stage.partitions]
-    groups = (size for load in stage.partitions for size in load.largest_groups)
+    groups = [size for load in stage.partitions for size in load.largest_groups]
     return {
         "imbalance": imbalance(received),
         "imbalance_before_combine": imbalance(emitted),
         "floor": floor(groups, sum(received), len(received)),
         "floor_before_combine": floor((n for _, n in stage.hot_keys), sum(emitted), len(emitted)),
+        "largest_group": int(max(groups, default=0)),
         "hot_keys": [[json_key(key), int(count)] for key, count in stage.hot_keys[:_HOT_KEYS]],
     }

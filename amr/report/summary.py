@@ -1,6 +1,6 @@
 """A run in two or three sentences: what set its time, and what to try."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from amr.model.network import Network
@@ -20,14 +20,16 @@ def network_of(report: Fields) -> Network | None:
     return Network(**network) if network else None
 
 
-def describe_setting(report: Fields) -> str:
+def describe_setting(report: Fields, leave_out: Collection[str] = ()) -> str:
     """Return a run's main options as one line."""
     options = report["options"]
-    return printable(
-        f"{count_of(options['mappers'], 'mapper')}, {count_of(options['reducers'], 'reducer')}, "
-        f"combine {options['combine']}, partition {options['partition']}, "
-        f"compression {options['compression']}, network {network_of(report) or 'at full speed'}"
-    )
+    parts = {
+        "mappers": count_of(options["mappers"], "mapper"),
+        "reducers": count_of(options["reducers"], "reducer"),
+        **{name: f"{name} {options[name]}" for name in ("combine", "partition", "compression")},
+        "network": f"network {network_of(report) or 'at full speed'}",
+    }
+    return printable(", ".join(part for name, part in parts.items() if name not in leave_out))
 
 
 def count_of(count: int, noun: str) -> str:

@@ -32,6 +32,7 @@ def test_figures_of_a_known_run():
         "imbalance_before_combine": 1.8,
         "floor": 1.2,
         "floor_before_combine": 1.6,
+        "largest_group": 60,
         "hot_keys": [["the", 800]],
     }
     assert report["stages"][0]["timing"]["busiest_link"] == "reducer-0 downlink"
