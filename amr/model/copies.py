@@ -1,9 +1,13 @@
 """Quick copies and sizes of users' objects, so that later changes do not reach a buffer."""
 
+import dataclasses
 import datetime
+import pickle
 import sys
+from collections import Counter
 from copy import deepcopy
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 ATOMS = frozenset(
@@ -12,26 +16,58 @@ ATOMS = frozenset(
 )
 """Types whose instances never change."""
 
+_all_atoms = ATOMS.issuperset
+_PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")
+
 
 def copy_of(item: Any) -> Any:
     """Return the item as it is now."""
     kind = type(item)
+    if kind is tuple:
+        return item if _all_atoms(map(type, item)) else tuple(map(copy_of, item))
     if kind in ATOMS:
         return item
-    if kind is tuple:
-        return item if ATOMS.issuperset(map(type, item)) else tuple(map(copy_of, item))
-    if kind is list and ATOMS.issuperset(map(type, item)):
-        return item.copy()
-    if kind is dict and ATOMS.issuperset(map(type, item.values())):
-        return item.copy()
-    return deepcopy(item)
+    if kind is dict or kind is Counter:
+        if _all_atoms(map(type, item.values())):
+            return item.copy()
+    elif kind is list or kind is set:
+        if _all_atoms(map(type, item)):
+            return item.copy()
+    elif is_plain_dataclass(kind):
+        twin = object.__new__(kind)
+        fields = vars(item)
+        if _all_atoms(map(type, fields.values())):
+            vars(twin).update(fields)
+            return twin
+    elif is_named_tuple(kind) and _all_atoms(map(type, item)):
+        return item
+    try:
+        return pickle.loads(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+    except (pickle.PicklingError, AttributeError):
+        # Ten times slower, but it needs no importable class.
+        return deepcopy(item)
+
+
+@lru_cache(maxsize=256)
+def is_plain_dataclass(kind: type) -> bool:
+    """Whether an instance is no more than its class and its `__dict__`."""
+    return (
+        dataclasses.is_dataclass(kind)
+        and not any(vars(base).get("__slots__") for base in kind.__mro__)
+        and all(getattr(kind, hook, None) is getattr(object, hook, None) for hook in _PICKLE_HOOKS)
+    )
+
+
+def is_named_tuple(kind: type) -> bool:
+    """Whether an instance is no more than its class and its items."""
+    return issubclass(kind, tuple) and hasattr(kind, "_make") and not kind.__dictoffset__
 
 
 def rough_size(item: Any) -> int:
     """Return the bytes of an item and of what it directly holds."""
-    kind = type(item)
-    if kind is tuple or kind is list:
+    if type(item) in ATOMS:
+        return sys.getsizeof(item)
+    if isinstance(item, tuple | list):
         return 56 + sum(map(sys.getsizeof, item))
-    if kind is dict:
-        return 184 + sum(map(sys.getsizeof, item.values()))
-    return sys.getsizeof(item)
+    fields = item if isinstance(item, dict) else getattr(item, "__dict__", {})
+    return sys.getsizeof(item) + sum(map(sys.getsizeof, fields.values()))

@@ -1,0 +1,190 @@
+"""Pairs in their one form after the map."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from amr.model.columns import Column, as_list
+from amr.records.arrays import BINARY, Array, Numbers, bounds_of, offsets_of, take
+from amr.records.key_columns import decode_keys, encode_keys
+from amr.records.values import Values
+
+_BYTES_PER_KEY = 24
+"""An offset, and a share of the index arrays that sorting needs."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of a canonical key and its values, which stand one after another in `values`."""
+
+    keys: Array
+    values: Values
+    originals: Array | None = None
+    """Pickles of the keys that decoding would not give back, and empty bytes for the others."""
+    sizes: Numbers | None = None
+    """Values per row; None when each has one."""
+    weights: Numbers | None = None
+    """Records that each row stood for before combining; None when that is its size."""
+    combined: bool = False
+    """Whether the values are an aggregator's states."""
+
+    @staticmethod
+    def of(keys: Column | tuple[Column, ...], values: Values) -> Batch:
+        """Return a batch with a row for each pair."""
+        encoded, originals = encode_keys(keys)
+        return Batch(encoded, values, originals)
+
+    @staticmethod
+    def concat(parts: Sequence[Batch]) -> Batch:
+        """Return the rows of batches that agree on `combined`, in order."""
+        if len(parts) == 1:
+            return parts[0]
+        originals = sizes = weights = None
+        if any(part.originals is not None for part in parts):
+            originals = pa.concat_arrays([part.row_originals for part in parts])
+        if any(part.sizes is not None for part in parts):
+            sizes = np.concatenate([part.row_sizes for part in parts])
+        if any(part.weights is not None for part in parts):
+            weights = np.concatenate([part.row_weights for part in parts])
+        keys = pa.concat_arrays([part.keys for part in parts])
+        values = Values.concat([part.values for part in parts])
+        return Batch(keys, values, originals, sizes, weights, parts[0].combined)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def records(self) -> int:
+        """The number of values."""
+        return len(self.values)
+
+    @property
+    def row_sizes(self) -> Numbers:
+        """`sizes`, spelled out."""
+        return np.ones(len(self), np.int64) if self.sizes is None else self.sizes
+
+    @property
+    def row_weights(self) -> Numbers:
+        """`weights`, spelled out."""
+        return self.row_sizes if self.weights is None else self.weights
+
+    @property
+    def row_originals(self) -> Array:
+        """`originals`, spelled out."""
+        if self.originals is None:
+            return pa.repeat(pa.scalar(b"", BINARY), len(self))
+        return self.originals
+
+    @cached_property
+    def bounds(self) -> Numbers:
+        """Where each row's values start, and where the last row's end."""
+        return np.arange(len(self) + 1) if self.sizes is None else bounds_of(self.sizes)
+
+    @cached_property
+    def size_bytes(self) -> int:
+        """About how much memory the batch takes."""
+        return self._key_bytes_before(len(self)) + self.values.bytes_before(self.records)
+
+    def key_at(self, row: int) -> bytes:
+        """Return one canonical key."""
+        key: bytes = self.keys[row].as_py()
+        return key
+
+    def rows_below(self, key: bytes, *, inclusive: bool = False) -> int:
+        """Return how many rows of a sorted batch come before a key."""
+        search = bisect_right if inclusive else bisect_left
+        return search(range(len(self)), key, key=self.key_at)
+
+    def user_keys(self) -> Column:
+        """Return the keys as the user's objects."""
+        return decode_keys(self.keys, self.originals)
+
+    def groups(self) -> tuple[list[Any], Iterator[tuple[Any, ...]]]:
+        """Return the user's keys, and the values of each."""
+        values, bounds = tuple(self.values.to_list()), self.bounds.tolist()
+        return as_list(self.user_keys()), map(values.__getitem__, map(slice, bounds, bounds[1:]))
+
+    def value_rows(self, rows: Numbers) -> Numbers:
+        """Return the positions of these rows' values."""
+        if self.sizes is None:
+            return rows
+        sizes = self.sizes[rows]
+        bounds = bounds_of(sizes)
+        positions: Numbers = np.repeat(self.bounds[rows] - bounds[:-1], sizes)
+        positions += np.arange(bounds[-1])
+        return positions
+
+    def take(self, rows: Numbers) -> Batch:
+        """Return the rows at these positions."""
+        return Batch(
+            take(self.keys, rows),
+            self.values.take(self.value_rows(rows)),
+            None if self.originals is None else take(self.originals, rows),
+            None if self.sizes is None else self.sizes[rows],
+            None if self.weights is None else self.weights[rows],
+            self.combined,
+        )
+
+    def slice(self, start: int, stop: int) -> Batch:
+        """Return a range of rows, without a copy."""
+        first, last = (start, stop) if self.sizes is None else self.bounds[[start, stop]].tolist()
+        return Batch(
+            self.keys[start:stop],
+            self.values.slice(first, last),
+            None if self.originals is None else self.originals[start:stop],
+            None if self.sizes is None else self.sizes[start:stop],
+            None if self.weights is None else self.weights[start:stop],
+            self.combined,
+        )
+
+    def expanded(self) -> Batch:
+        """Return the same pairs with a row for each."""
+        if self.sizes is None:
+            return self
+        rows = np.repeat(np.arange(len(self)), self.sizes)
+        originals = None if self.originals is None else take(self.originals, rows)
+        return Batch(take(self.keys, rows), self.values, originals, combined=self.combined)
+
+    def blocks(self, size_bytes: int) -> Iterator[Batch]:
+        """Cut into pieces of about this size. A key's values may go on in the next piece."""
+        if self.size_bytes <= size_bytes:
+            yield from [self] if self.records else []
+            return
+        start = 0
+        while start < self.records:
+            goal = self._bytes_before(start) + size_bytes
+            stop = bisect_left(range(self.records), goal, start + 1, key=self._bytes_before)
+            yield self.value_slice(start, stop)
+            start = stop
+
+    def value_slice(self, start: int, stop: int) -> Batch:
+        """Return a range of values with their keys. A cut row's weight goes with its head."""
+        if self.sizes is None:
+            return self.slice(start, stop)
+        first, last = self._row_of(start), self._row_of(stop - 1) + 1
+        rows = self.slice(first, last)
+        weights = rows.weights
+        if weights is not None and self.bounds[first] < start:
+            weights = np.concatenate([[0], weights[1:]])
+        sizes = np.diff(self.bounds[first : last + 1].clip(start, stop))
+        return replace(rows, values=self.values.slice(start, stop), sizes=sizes, weights=weights)
+
+    def _row_of(self, value: int) -> int:
+        return value if self.sizes is None else int(self.bounds.searchsorted(value, "right")) - 1
+
+    def _bytes_before(self, value: int) -> int:
+        return self._key_bytes_before(self._row_of(value)) + self.values.bytes_before(value)
+
+    def _key_bytes_before(self, row: int) -> int:
+        return _BYTES_PER_KEY * row + sum(int(o[row] - o[0]) for o in self._key_offsets)
+
+    @cached_property
+    def _key_offsets(self) -> list[Numbers]:
+        return [offsets_of(array) for array in (self.keys, self.originals) if array is not None]

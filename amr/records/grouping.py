@@ -1,0 +1,124 @@
+"""Brings equal keys together, by sorting or by hashing. Values keep their order within a key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from amr.records.arrays import BINARY, Array, Numbers, take
+from amr.records.batch import Batch
+from amr.records.ordering import sort_order, stable_order, starts_of
+from amr.records.values import Values
+
+_PROBE_ROWS = 1 << 16
+_HASH_BELOW_DISTINCT_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Distinct keys. Their values are either already side by side, or each marked with its key."""
+
+    keys: Array
+    originals: Array | None
+    weights: Numbers
+    values: Values
+    combined: bool
+    sorted_batch: Batch | None = None
+    marks: Numbers | None = None
+
+    @staticmethod
+    def of_sorted(batch: Batch) -> Groups:
+        """Wrap a batch whose keys are distinct and in order."""
+        return Groups(
+            batch.keys, batch.originals, batch.row_weights, batch.values, batch.combined, batch
+        )
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def codes(self) -> Numbers:
+        """Return the number of each value's key."""
+        if self.sorted_batch is None:
+            assert self.marks is not None
+            return self.marks
+        return np.repeat(np.arange(len(self)), self.sorted_batch.row_sizes)
+
+    def arranged(self) -> Batch:
+        """Return a batch with a row for each key."""
+        if self.sorted_batch is not None:
+            return self.sorted_batch
+        codes = self.codes()
+        sizes = np.bincount(codes, minlength=len(self))
+        return self.with_values(self.values.take(stable_order(codes)), sizes, self.combined)
+
+    def with_values(self, values: Values, sizes: Numbers | None, combined: bool) -> Batch:
+        """Return the keys with other values."""
+        return Batch(self.keys, values, self.originals, sizes, self.weights, combined)
+
+
+def group(batch: Batch) -> Groups:
+    """Group in any order. A hash table wins while it stays small, and sorting when it does not."""
+    probe = batch.keys[:_PROBE_ROWS]
+    if len(pc.unique(probe)) > _HASH_BELOW_DISTINCT_SHARE * len(probe):
+        return Groups.of_sorted(sort(batch))
+    table = pc.dictionary_encode(batch.keys)
+    codes, count = table.indices.to_numpy().astype(np.intp), len(table.dictionary)
+    if batch.sizes is None and batch.weights is None:
+        weights = np.bincount(codes, minlength=count)
+    else:
+        weights = np.bincount(codes, batch.row_weights, count).astype(np.int64)
+    originals = None if batch.originals is None else _least(batch.originals, codes, count)
+    marks = codes if batch.sizes is None else np.repeat(codes, batch.sizes)
+    return Groups(table.dictionary, originals, weights, batch.values, batch.combined, marks=marks)
+
+
+def sort(batch: Batch) -> Batch:
+    """Return a row for each distinct key, in key order."""
+    order, first = sort_order(batch.keys)
+    if first.all():
+        return batch.take(order)
+    heads = np.flatnonzero(first)
+    # Only the head of each group needs its key, so the other keys are never moved.
+    rest = Batch(
+        batch.keys,
+        batch.values.take(batch.value_rows(order)),
+        None if batch.originals is None else take(batch.originals, order),
+        None if batch.sizes is None else batch.sizes[order],
+        None if batch.weights is None else batch.weights[order],
+        batch.combined,
+    )
+    return _merge_rows(rest, take(batch.keys, order[heads]), first, heads)
+
+
+def merge_neighbours(batch: Batch) -> Batch:
+    """Return a row for each distinct key of a batch that is already in order."""
+    first = starts_of(batch.keys)
+    heads = np.flatnonzero(first)
+    return _merge_rows(batch, take(batch.keys, heads), first, heads)
+
+
+def _merge_rows(batch: Batch, keys: Array, first: Numbers, heads: Numbers) -> Batch:
+    originals = batch.originals
+    if originals is not None:
+        originals = _least(originals, np.cumsum(first) - 1, len(heads))
+    edges = np.append(heads, len(batch))
+    sizes = np.diff(edges if batch.sizes is None else batch.bounds[edges])
+    weights = None if batch.weights is None else np.add.reduceat(batch.weights, heads)
+    return replace(batch, keys=keys, originals=originals, sizes=sizes, weights=weights)
+
+
+def _least(originals: Array, codes: Numbers, count: int) -> Array:
+    """Return the least original of each group, so that arrival order never picks the key."""
+    any_row = np.empty(count, np.int64)
+    any_row[codes] = np.arange(len(codes))
+    chosen = take(originals, any_row)
+    lesser = pc.less(originals, take(chosen, codes)).to_numpy(zero_copy_only=False)
+    if not lesser.any():
+        return chosen
+    least = chosen.to_pylist()
+    for code, original in zip(codes[lesser].tolist(), originals.filter(lesser).to_pylist(), strict=True):
+        least[code] = min(least[code], original)
+    return pa.array(least, BINARY)

@@ -1,0 +1,71 @@
+import os
+import random
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from amr.records.batch import Batch
+from amr.records.frames import DamagedSegment, FrameFile, Header, seal, unseal
+from amr.records.grouping import group, sort
+from amr.records.ordering import sort_order
+from amr.records.segment import decode_batch, encode_batch
+from amr.records.values import Values
+from tests.support import strategies as some
+
+value_lists = some.columns(some.VALUE_KINDS, min_size=1, max_size=12)
+
+
+@given(st.lists(value_lists, min_size=1, max_size=3), st.sampled_from([None, 1]))
+def test_values_come_back_with_their_types(parts, level):
+    batch = Batch.concat([Batch.of(list(range(len(part))), Values.of(part)) for part in parts])
+    blocks = [decode_batch(encode_batch(block, level)[0]) for block in batch.blocks(150)]
+    got = [value for block in blocks for value in block.values.to_list()]
+    assert repr(got) == repr([value for part in parts for value in part])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_sort_is_stable_and_finds_every_group(seed):
+    rng = random.Random(seed)
+    alphabet = rng.choice([b"\0", b"\0\1", b"ab", b"0123456789", bytes(range(256))])
+    prefixes = [bytes(rng.choices(alphabet, k=rng.choice([0, 3, 9, 60]))) for _ in range(3)]
+    longest = rng.choice([1, 5, 12, 40])
+    pool = [
+        rng.choice(prefixes) + bytes(rng.choices(alphabet, k=rng.randint(0, longest)))
+        for _ in range(rng.choice([1, 30, 3000]))
+    ]
+    keys = rng.choices(pool, k=3000)
+    order, first = sort_order(pa.array([b"x", *keys], pa.large_binary())[1:])
+    assert order.tolist() == sorted(range(len(keys)), key=keys.__getitem__)
+    ordered = sorted(keys)
+    assert first.tolist() == [i == 0 or key != ordered[i - 1] for i, key in enumerate(ordered)]
+
+
+@given(st.permutations([1.0, True, 1, 2.0, 2.0, False, -0.0] * 2))
+def test_the_key_that_stands_for_a_group_ignores_arrival_order(keys):
+    batch = Batch.of(list(keys), Values.of([0] * len(keys)))
+    for grouped in (sort(batch), sort(group(batch).arranged())):
+        assert repr(grouped.user_keys()) == "[False, 1, 2.0]"
+
+
+def test_a_cut_or_changed_frame_is_never_read():
+    frame = seal(Header(1, 2, 3, 4), b"body")
+    assert unseal(frame) == (Header(1, 2, 3, 4), b"body")
+    for place in range(len(frame)):
+        changed = frame[:place] + bytes([frame[place] ^ 1]) + frame[place + 1 :]
+        for bad in (frame[:place], changed):
+            with pytest.raises(DamagedSegment):
+                unseal(bad)
+
+
+def test_replay_cuts_a_torn_tail(tmp_path):
+    whole, torn = seal(Header(sequence=0), b"a"), seal(Header(sequence=1), b"b")
+    for cut in range(len(torn)):
+        (tmp_path / "inbox").write_bytes(whole + torn[:cut])
+        descriptor = os.open(tmp_path / "inbox", os.O_RDWR)
+        frames = FrameFile(descriptor)
+        assert [header.sequence for header, _ in frames.replay()] == [0]
+        frames.append(torn)
+        os.close(descriptor)
+        assert (tmp_path / "inbox").read_bytes() == whole + torn
