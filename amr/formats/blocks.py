@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from typing import BinaryIO
 
-from amr.formats.compression import codec_of, decompressed
+from amr.formats.compression import decompressed
 from amr.formats.decoding import Encoding
 from amr.formats.limits import BLOCK_BYTES, MOST_RECORD_BYTES
 from amr.formats.paths import InputFile, open_file, reading
@@ -91,7 +91,7 @@ def after_last_line(data: bytes) -> int:
 
 def can_cut(file: InputFile, encoding: Encoding) -> bool:
     """Return whether a file's lines can be read from the middle."""
-    return file.seekable and not encoding.transcoded and not codec_of(file.name)
+    return file.seekable and not encoding.transcoded and not file.codec
 
 
 def spans(file: InputFile, starts: Iterable[int]) -> list[Split]:
@@ -159,7 +159,7 @@ def _ended(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _content(stored: BinaryIO, file: InputFile, encoding: Encoding, size: int) -> Iterator[bytes]:
-    codec = codec_of(file.name)
+    codec = file.codec
     if codec and (file.size_bytes or not file.seekable):
         pieces = _intact(decompressed(stored, codec, size), file)
     else:

@@ -9,7 +9,7 @@ from amr.model.errors import InputError, UsageError
 _ONE_BYTE = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
 
 # Turns into a byte that is never UTF-8, so that the line that holds it is the one refused.
-codecs.register_error("amr.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("amr.mark", lambda error: ("\udcff", error.end))
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ class Files(Sink):
                 return held.schema.serialize().to_pybytes(), file.tell()
 
     def _with_one_schema(self, receipts: Sequence[Receipt]) -> list[Receipt]:
-        """Rewrite the narrower parts, mostly empty ones: other tools trust the first file's types."""
+        """Rewrite narrower parts, mostly empty ones: other tools trust the first file's types."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 

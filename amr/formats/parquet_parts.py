@@ -1,6 +1,7 @@
 """Writes pairs as Parquet. A column's type is the narrowest that holds every value exactly."""
 
 import tempfile
+from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -8,7 +9,7 @@ from functools import reduce
 from itertools import accumulate, chain
 from typing import Any, BinaryIO
 
-from amr.formats.spelling import Unwritable, simplified
+from amr.formats.spelling import Unwritable, bounded_levels, simplified
 from amr.model.columns import Column, Pairs
 from amr.model.context import beat
 
@@ -34,6 +35,9 @@ class ParquetPart:
         """Take in one block."""
         import pyarrow as pa
 
+        for column in (pairs.keys, pairs.values):
+            if isinstance(column, list):  # Before a value that holds itself is flattened.
+                deque(bounded_levels(column, _MOST_NESTING), maxlen=0)
         batch = pa.record_batch({"key": _array(pairs.keys), "value": _array(pairs.values)})
         self.schema = common_schema([self.schema, batch.schema])
         self._blocks.append((batch.schema, self._held.write(batch.serialize())))

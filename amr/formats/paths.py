@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+from amr.formats.compression import codec_of
 from amr.model.errors import AmrError, InputError, UsageError
 
 Path = str | os.PathLike[str]
@@ -35,6 +36,12 @@ class InputFile:
     def name(self) -> str:
         """The path as messages and reports show it."""
         return shown(self.path)
+
+    @property
+    def codec(self) -> str | None:
+        """The compression that the name shows; in a chain of URLs, that of the innermost file."""
+        inner = re.search(r"://(.*?)(?:::|$)", self.name) if is_url(self.path) else None
+        return codec_of(inner[1] if inner else self.path)
 
     @property
     def seekable(self) -> bool:
@@ -113,14 +120,18 @@ def reading(path: str) -> Iterator[None]:
         raise InputError(f"Cannot read {where}: {cause.rstrip('.')}.") from None
 
 
-def open_file(path: str) -> BinaryIO:
-    """Open a path or URL to read its bytes as they are stored."""
+@contextmanager
+def open_file(path: str, seeks: bool = False) -> Iterator[BinaryIO]:
+    """Open a path or URL to read its stored bytes. `seeks` asks a web server for ranges."""
     if not is_url(path):
-        return open(path, "rb")
+        with open(path, "rb") as file:
+            yield file
+        return
+    # The store must outlive the file: an archive's closes when it is dropped.
     store, inner = filesystem(path, InputError)
-    streamed = path.startswith(_WEB)
-    file: BinaryIO = store.open(inner, "rb", block_size=0 if streamed else _REMOTE_READ_BYTES)
-    return file
+    streamed = path.startswith(_WEB) and not seeks
+    with store.open(inner, "rb", block_size=0 if streamed else _REMOTE_READ_BYTES) as file:
+        yield file
 
 
 def _local_files(pattern: str) -> Iterator[InputFile]:

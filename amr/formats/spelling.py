@@ -97,9 +97,14 @@ def holds_any(texts: Any, characters: bytes) -> bool:
 
 def levels(items: list[Any]) -> Iterator[tuple[list[Any], list[dict[Any, Any]]]]:
     """Yield the lists and the dicts at each depth of nesting."""
+    most_items = 4 * len(items)
     while any(issubclass(kind, _CONTAINERS) for kind in set(map(type, items))):
         lists = [item for item in items if isinstance(item, list | tuple)]
         dicts = [item for item in items if isinstance(item, dict)]
+        if len(items) > most_items:
+            # A value that holds itself twice would double at every level.
+            lists = list({id(item): item for item in lists}.values())
+            dicts = list({id(item): item for item in dicts}.values())
         yield lists, dicts
         items = list(chain(*lists, *map(dict.values, dicts)))
 
@@ -145,14 +150,14 @@ def _plain(item: Any) -> str | bytes | None:
         return _lenient_json([item])[0]
     if isinstance(item, date | time):
         return item.isoformat()
-    if type(item).__str__ is object.__str__ and type(item).__repr__ is object.__repr__:
+    if (text := str(item)) == object.__repr__(item):
         raise Unwritable(item, "has no text form", "Emit text, or give its class a __str__.")
-    return str(item)
+    return text
 
 
 def _lenient_json(items: list[Any]) -> list[str]:
     """Spell containers with their dicts sorted, as the order of merging must not show."""
-    if any(_odd_names(dicts) for _, dicts in _bounded_levels(items)):
+    if sum(_odd_names(dicts) for _, dicts in bounded_levels(items, MOST_NESTING)):
         items = list(map(_with_text_names, items))
     return _dumps(items, _lenient_stand_in, sort_keys=True)
 
@@ -190,7 +195,7 @@ def _exact_stand_in(item: Any) -> Any:
 
 
 def _check_exact(items: list[Any]) -> None:
-    for _, dicts in _bounded_levels(items):
+    for _, dicts in bounded_levels(items, MOST_NESTING):
         if _odd_names(dicts):
             odd = next(item for item in dicts if _odd_names([item]))
             fix = "Emit list(value.items()), or make its keys strings."
@@ -201,10 +206,11 @@ def _odd_names(dicts: list[dict[Any, Any]]) -> bool:
     return not all(issubclass(kind, str) for kind in set(map(type, chain.from_iterable(dicts))))
 
 
-def _bounded_levels(items: list[Any]) -> Iterator[tuple[list[Any], list[dict[Any, Any]]]]:
+def bounded_levels(items: list[Any], most: int) -> Iterator[tuple[list[Any], list[dict[Any, Any]]]]:
+    """Yield the `levels` of a column, and refuse it past `most`."""
     # The record that holds a key and a value is one level itself.
     for depth, (lists, dicts) in enumerate(levels(items), 2):
-        if depth > MOST_NESTING:
-            reason = f"lies deeper than the limit of {MOST_NESTING} levels"
+        if depth > most:
+            reason = f"lies deeper than the limit of {most} levels"
             raise Unwritable((lists or dicts)[0], reason, "Emit a flatter value.")
         yield lists, dicts

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from amr.formats.paths import InputFile, Paths, list_files, path_texts
+from amr.formats.paths import InputFile, Paths, list_files, path_texts, shown
 from amr.model.stores import Source, Split
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class FileSource(BlockSource):
         self.paths = path_texts(paths)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({list(self.paths)!r:.200})"
+        return f"{type(self).__name__}({list(map(shown, self.paths))!r:.200})"
 
     def plan(self, split_bytes: int | None, mappers: int) -> list[Split]:
         """List the files and cut them."""

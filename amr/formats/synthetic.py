@@ -127,6 +127,7 @@ def zipf(
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if not isinstance(value, Real) or not least <= float(value) <= most or value % 1:
+    is_number = isinstance(value, Real)
+    if not (is_number and least <= value <= most and value % 1 == 0):
         raise UsageError(f"zipf's {name}={value!r} must be a whole number, {least} to {most:,}.")
-    return math.floor(value)
+    return int(value)

@@ -1,0 +1,44 @@
+"""Rows with named fields: building them from columns, and finding a name as a user typed it."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from operator import setitem
+from typing import Any
+
+from amr.model.errors import InputError
+
+
+def rows_of(names: Sequence[str], columns: Iterable[list[Any]], count: int) -> list[dict[str, Any]]:
+    """Return a dict for each row. Filling a column at a time beats `dict(zip(...))` per row."""
+    rows = list(map(dict.copy, repeat(dict.fromkeys(names), count)))
+    for name, column in zip(names, columns, strict=True):
+        deque(map(setitem, rows, repeat(name), column), maxlen=0)
+    return rows
+
+
+def columns_like(name: str, header: Iterable[Any]) -> list[str]:
+    """Return the column of this name, or else those that differ in case or outer spaces."""
+    columns = [column for column in header if isinstance(column, str)]
+    if name in columns:
+        return [name]
+    return [column for column in columns if column.strip().casefold() == name.strip().casefold()]
+
+
+def resolve_column(name: str, header: Sequence[str], where: str = "The input") -> str:
+    """Return the header's spelling of a column that a user named, or raise `InputError`."""
+    found = columns_like(name, header)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InputError(f"{where} has several columns like {name!r}: {found}. Name one exactly.")
+    raise InputError(f"{where} has no column {name!r}. Its columns are {list(header)!r:.500}.")
+
+
+def refuse_repeats(names: Sequence[str], where: str, fix: str) -> None:
+    """Raise `InputError` if two columns share a name, as a dict would keep only one."""
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InputError(f"{where} has two columns named {name!r}.\n{fix}")
+        seen.add(name)
