@@ -19,6 +19,7 @@ from amr.model.errors import InputError
 
 Converter = Callable[[str], Any]
 
+_LEAST_ARROW_BYTES = 1024  # Below this, starting Arrow's reader costs more than it saves.
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
@@ -28,8 +29,14 @@ def _truth(text: str) -> bool:
     return _TRUTHS[text.strip().lower()]
 
 
+def _whole(text: str) -> int:
+    # pandas writes "3.0" once a column has a gap. "3.000" may be three thousand, and is refused.
+    return int(text.strip().removesuffix(".0"))
+
+
 # Called on text, these types would fail or, like bool("false"), give the wrong answer.
 _PARSERS: dict[Any, Converter] = {
+    int: _whole,
     bool: _truth,
     bytes: str.encode,
     date: lambda text: date.fromisoformat(text.strip()),
@@ -102,7 +109,9 @@ def _parsed_by_arrow(data: bytes, layout: Layout, encoding: Encoding) -> list[An
     import pyarrow.csv
 
     dialect, names = layout.dialect, list(map(str, range(layout.width)))
-    if dialect.spaced or data.startswith(BOM_UTF8) or not dialect.is_regular(data):
+    if len(data) < _LEAST_ARROW_BYTES or dialect.spaced:
+        return None
+    if data.startswith(BOM_UTF8) or not dialect.is_regular(data):
         return None
     try:
         data = encoding.utf8(data)

@@ -9,7 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 from amr.formats.blocks import LINE_END, Span, read_blocks
 from amr.formats.csv_dialect import Dialect
@@ -20,7 +22,7 @@ from amr.model.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _HEAD_BYTES = 1 << 16
-_HEAD_ROWS = 50
+_HEAD_ROWS = 24
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;]*(?:\r\n?|\n)', re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+(]?[$€£]?\.?\d[\d\s.,:/TZeE+%$€£)-]*")
 
@@ -47,8 +49,7 @@ class Layout:
     data_start: int
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(NamedTuple):
     line: int
     end: int
     raw: bytes
@@ -57,6 +58,8 @@ class _Row:
 
     @property
     def filled(self) -> int:
+        if self.cells[-1].strip():
+            return len(self.cells)
         return next((i + 1 for i in reversed(range(len(self.cells))) if self.cells[i].strip()), 0)
 
     def fits(self, width: int) -> bool:
@@ -72,11 +75,12 @@ class _Guess:
     top: int
     width: int
 
-    @property
-    def merit(self) -> tuple[bool, bool, int]:
+    @cached_property
+    def merit(self) -> tuple[bool, bool, bool, int]:
+        """In order: it makes a table, most rows fit, it needs no title, and the rows that fit."""
         fitting = sum(row.fits(self.width) for row in self.rows[self.top :])
-        is_table = self.width > 1 and (not self.top or fitting > len(self.rows) / 2 or fitting > 1)
-        return is_table, 2 * fitting > len(self.rows) - self.top, fitting + (not self.top)
+        is_table = self.width > 1 and (not self.top or fitting > 1)
+        return is_table, 2 * fitting > len(self.rows) - self.top, not self.top, fitting
 
 
 def layout_of(file: InputFile, reading: Reading) -> Layout:
@@ -152,7 +156,7 @@ def _guess(dialect: Dialect, head: bytes, offset: int, line: int, reading: Readi
     elif not any(row.fits(width) for row in rows):
         width = 0
     guess = _Guess(dialect, rows, top, width)
-    if len(rows) and not dialect.spaced and dialect.delimiter != " ":
+    if rows and not dialect.spaced and dialect.delimiter != " ":
         # Without a header to go by, only spaces in every row show that they are not data.
         telling = rows if reading.columns else [rows[top]]
         after = [cell for row in telling for cell in row.cells[1 : row.filled]]
@@ -167,14 +171,14 @@ def _rows(
     after_blank = False
     for index, raw in dialect.records(head):
         offset += len(raw)
-        if not dialect.is_blank(raw):
+        if not (blank := dialect.is_blank(raw)):
             text = raw.decode(encoding.of_blocks, "replace")
             try:
                 cells = dialect.fields(text)
             except csv.Error:
                 cells = [text]
             yield _Row(line + index, offset, raw, cells, after_blank)
-        after_blank = dialect.is_blank(raw)
+        after_blank = blank
 
 
 def _header(row: _Row, where: str, dialect: Dialect, reading: Reading) -> list[str]:

@@ -35,6 +35,16 @@ def resolve_column(name: str, header: Sequence[str], where: str = "The input") -
     raise InputError(f"{where} has no column {name!r}. Its columns are {list(header)!r:.500}.")
 
 
+def column_hint(error: BaseException, record: Any) -> str:
+    """Return a line that explains the `KeyError` of a missing column, or "" for other errors."""
+    name = error.args[0] if isinstance(error, KeyError) and error.args else None
+    if not isinstance(name, str) or not isinstance(record, dict) or name in record:
+        return ""
+    if found := columns_like(name, record):
+        return f"This file spells the column {found[0]!r}, not {name!r}."
+    return f"The record's fields are {list(record)!r:.500}."
+
+
 def refuse_repeats(names: Sequence[str], where: str, fix: str) -> None:
     """Raise `InputError` if two columns share a name, as a dict would keep only one."""
     seen = set()

@@ -10,11 +10,16 @@ import pytest
 
 from amr.formats import csv_dialect, csv_fields
 from amr.formats.delimited import csv
-from amr.formats.rows import resolve_column
+from amr.formats.rows import column_hint, resolve_column
 from amr.model.errors import InputError, UsageError
 from tests.support.stored import places_of, records_of, rows_of, saved, skipping
 
 CLEAN = [{"city": "Oslo", "n": "1"}, {"city": "Rome", "n": "22"}]
+
+
+@pytest.fixture(autouse=True)
+def arrow_for_tiny_blocks(monkeypatch):
+    monkeypatch.setattr(csv_fields, "_LEAST_ARROW_BYTES", 0)
 
 
 @pytest.fixture
@@ -63,6 +68,7 @@ def test_files_as_people_save_them(read, content):
         ("a,b;c\n1,2;3\n", "(?s)',' or ';'.*delimiter="),
         ("a,b\n1,2\n3\n4,5\n", "in.csv, line 3 has 1 fields"),
         ("a,b\n1,2\n1,2\n3,4,5\n", "in.csv, line 4 has 3 fields"),
+        ("id,tags\nx,a|b\nx,c|1\nx,d|2\nx,e,f|3\nx,e,f|4\n", "line 5 has 3 fields"),
         ("a,a\n1,2\n", "two columns named 'a'"),
         ('a,b\n1,"x\n2,"y"\n', "line 2 has a quote"),
         ('a,b\n1,2\n"Weird Al" Y,3\n', "(?s)line 3 has a quote.*quoted=False"),
@@ -181,7 +187,7 @@ def test_types_in_any_letter_case(read):
 @pytest.mark.parametrize("kind", [int, float])
 @pytest.mark.parametrize(
     "field",
-    ["0x1F", "nan(1)", "1.0", "-0", "007", "1_000", " 2", "1e400", ".5", "5.", "-", "1d2", "٣"],
+    ["0x1F", "nan(1)", "1.000", "-0", "007", "1_000", " 2", "1e400", ".5", "5.", "-", "1d2", "٣"],
 )
 def test_numbers_are_read_as_python_reads_them(tmp_path, kind, field):
     source = csv(saved(tmp_path, f"a,n\nx,{field}\n"), types={"n": kind})
@@ -194,6 +200,16 @@ def test_numbers_are_read_as_python_reads_them(tmp_path, kind, field):
             records_of(source)
     else:
         assert repr(records_of(source)) == repr(rows_of(source)) == repr(expected)
+
+
+def test_whole_numbers_as_pandas_writes_them(read):
+    assert repr(read("a,n\nx,3.0\n", types={"n": int})) == "[{'a': 'x', 'n': 3}]"
+
+
+def test_a_missing_column_is_explained():
+    assert "'CITY', not 'city'" in column_hint(KeyError("city"), {"CITY": "Oslo"})
+    assert "['CITY']" in column_hint(KeyError("town"), {"CITY": "Oslo"})
+    assert column_hint(KeyError("CITY"), {"CITY": ""}) == column_hint(ValueError("a"), {}) == ""
 
 
 def test_huge_integers_are_exact_or_refused(tmp_path):
