@@ -130,32 +130,36 @@ def read_blocks(
             lines += 0 if cuttable else count_lines(data)
             return made
 
-        held, wanted_bytes = b"", block_bytes
-        for piece in _ended(pieces):
-            held += piece
-            if piece and len(held) < wanted_bytes:
-                continue
+        held, wanted_bytes, ended = b"", block_bytes, False
+        while not ended:
+            held, ended = _filled(held, pieces, wanted_bytes)
             if offset == 0 and held.startswith(BOM_UTF8):
                 skip_bytes = max(skip_bytes, len(BOM_UTF8))
             if offset < skip_bytes:
-                if piece and offset + len(held) < skip_bytes:
-                    continue
-                held = held[len(block(held[: skip_bytes - offset]).data) :]
+                # Whole lines only, so that a CRLF is never counted as two line ends.
+                cut = min(skip_bytes - offset, len(held) if ended else after_last_line(held))
+                held = held[len(block(held[:cut]).data) :]
             if len(held) > MOST_RECORD_BYTES and not after_last_record(held[:MOST_RECORD_BYTES]):
                 raise _too_long(block(b"").place(0), held)
-            cut = after_last_record(held) if piece else len(held)
+            cut = len(held) if ended else 0 if offset < skip_bytes else after_last_record(held)
             # Looking again only at twice the length keeps a long record linear.
             wanted_bytes = block_bytes if cut else min(2 * len(held), MOST_RECORD_BYTES + 1)
-            if cut or not piece:
+            if cut or ended:
                 made, held = block(held[:cut]), held[cut:]
-                reached = min(stored.tell(), span.end) if piece else span.end
+                reached = span.end if ended else min(stored.tell(), span.end)
                 made.size_bytes, counted = reached - counted, reached
                 yield made
 
 
-def _ended(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    yield from filter(None, pieces)
-    yield b""
+def _filled(held: bytes, pieces: Iterator[bytes], wanted_bytes: int) -> tuple[bytes, bool]:
+    """Add at least one piece, up to a length, and say whether the pieces have run out."""
+    parts, size_bytes = [held], len(held)
+    for piece in pieces:
+        parts.append(piece)
+        size_bytes += len(piece)
+        if size_bytes >= wanted_bytes:
+            return b"".join(parts), False
+    return b"".join(parts), True
 
 
 def _content(stored: BinaryIO, file: InputFile, encoding: Encoding, size: int) -> Iterator[bytes]:

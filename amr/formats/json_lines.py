@@ -20,6 +20,8 @@ from amr.model.context import set_aside
 from amr.model.errors import InputError
 from amr.model.stores import Chunk, Split
 
+_SCHEMA_LINES = 100
+_MOST_CELLS = 8_000_000
 _FENCE = object()
 _FENCED = json.JSONDecoder(
     parse_constant={"NaN": _FENCE, "Infinity": math.inf, "-Infinity": -math.inf}.__getitem__
@@ -45,7 +47,7 @@ class JsonLines(LineSource):
                 yield Chunk(batch, block.place, block.size_bytes)
             else:
                 chunk = self._decoded(block)
-                yield Chunk(record_batch(chunk.records, chunk.place), chunk.place, chunk.size_bytes)
+                yield Chunk(_batch(chunk), chunk.place, chunk.size_bytes)
 
     def _decoded(self, block: Block) -> Chunk:
         lines, kept = block.lines(self.encoding)
@@ -111,44 +113,67 @@ def _is_deep(values: list[Any]) -> bool:
     return any(islice(levels(values), MOST_NESTING, None))
 
 
+def _batch(chunk: Chunk) -> Any:
+    objects = [record for record in chunk.records if isinstance(record, dict)]
+    if len(objects) * len(names := set().union(*objects)) > _MOST_CELLS:
+        raise InputError(
+            f"The {len(objects):,} records from {chunk.place(0)} on have {len(names):,} different "
+            "fields, too many for a column each.\nUse map= in place of map_batches=."
+        )
+    return record_batch(chunk.records, chunk.place)
+
+
 def _decoded_by_arrow(data: bytes) -> Any:
-    """Read flat objects, one on each line."""
-    import numpy as np
+    """Read flat objects, one on each line, whose fields and types the first lines show."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.json
 
     data = with_line_feeds(data).removesuffix(b"\n")
-    if not data.startswith(b"{") or not data.endswith(b"}"):
+    count = _object_lines(data)
+    schema = _flat_schema(data.split(b"\n", _SCHEMA_LINES)[:_SCHEMA_LINES]) if count else None
+    if not schema or count * len(schema) > _MOST_CELLS:
         return None
-    # "}" and then "{" can only meet between two top-level objects.
-    raw = np.frombuffer(data, np.uint8)
-    feeds = np.flatnonzero(raw == ord("\n"))
-    if not ((raw[feeds - 1] == ord("}")).all() and (raw[feeds + 1] == ord("{")).all()):
-        return None
-    # Arrow's parser recurses without a limit, so it is shown no line with many brackets.
-    brackets = np.flatnonzero((raw | 0x20) == ord("{"))
-    if np.diff(np.searchsorted(brackets, np.r_[0, feeds, len(raw)])).max() > MOST_NESTING:
-        return None
-    first = json.loads(data[: feeds[0]] if len(feeds) else data)
-    if any(isinstance(value, list | dict) for value in first.values()):
-        return None
-    # Left to itself, Arrow turns strings that look like dates into timestamps.
-    strings = pa.schema({name: pa.string() for name in first if isinstance(first[name], str)})
     table = pyarrow.json.read_json(
         pa.BufferReader(data),
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        pyarrow.json.ParseOptions(explicit_schema=strings, unexpected_field_behavior="infer"),
+        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
     )
-    if len(table) != len(feeds) + 1 or not table.num_columns:
-        return None
-    for column in table.columns:
-        if column.type == pa.float64():  # Arrow rounds large integers, and takes "Inf".
-            if not pc.all(pc.less(pc.abs(column), 2.0**53)).as_py():
-                return None
-        elif column.type not in (pa.string(), pa.int64(), pa.bool_(), pa.null()):
-            return None
     if b"\\" in data:  # An escape may be half of a surrogate pair.
         table.validate(full=True)
-    names = list(dict.fromkeys([*first, *table.column_names]))
-    return table.select(names).combine_chunks().to_batches()[0]
+    # Arrow rounds large integers to floats, and takes "Inf" for a number.
+    floats = [column for column in table.columns if column.type == pa.float64()]
+    exact = all(pc.all(pc.less(pc.abs(column), 2.0**53)).as_py() for column in floats)
+    return table.combine_chunks().to_batches()[0] if exact and len(table) == count else None
+
+
+def _object_lines(data: bytes) -> int:
+    """Return the number of lines, or 0 unless each is in braces and cannot be too deep."""
+    import numpy as np
+
+    raw = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    feeds = np.flatnonzero(raw == ord("\n"))
+    # "}" and then "{" can only meet between two top-level objects.
+    braced = (raw[feeds[:-1] + 1] == ord("{")).all() and (raw[feeds[1:] - 1] == ord("}")).all()
+    if braced and np.diff(feeds).max() > MOST_NESTING:
+        brackets = np.flatnonzero((raw == ord("{")) | (raw == ord("[")))
+        braced = np.diff(np.searchsorted(brackets, feeds)).max() <= MOST_NESTING
+    return len(feeds) - 1 if braced else 0
+
+
+def _flat_schema(lines: list[bytes]) -> Any:
+    """Return the schema of some objects. Arrow's own guess would turn dates into timestamps."""
+    import pyarrow as pa
+
+    kinds: dict[str, set[type]] = {}
+    for line in lines:
+        for name, value in json.loads(line).items():
+            kinds.setdefault(name, set()).update(() if value is None else (type(value),))
+    # In this order, a field of mixed types gets one that Arrow then refuses, or else float.
+    types = {str: pa.string(), bool: pa.bool_(), float: pa.float64(), int: pa.int64()}
+    if not all(seen <= types.keys() for seen in kinds.values()):
+        return None
+    return pa.schema(
+        (name, next((types[kind] for kind in types if kind in seen), pa.null()))
+        for name, seen in kinds.items()
+    )

@@ -63,7 +63,15 @@ def test_the_limit_is_on_depth_and_not_on_width(tmp_path):
     assert records_of(jsonl(saved(tmp_path, "\n".join(lines)))) == list(map(json.loads, lines))
 
 
-def test_arrow_reads_what_python_reads(tmp_path, monkeypatch):
+def test_a_field_for_every_record_is_refused_as_columns(tmp_path):
+    source = jsonl(saved(tmp_path, "".join(f'{{"k{n}":1}}\n' for n in range(50_000))))
+    with pytest.raises(InputError, match="50,000 different fields"):
+        rows_of(source)
+
+
+@pytest.mark.parametrize("schema_lines", [1, 3])
+def test_arrow_reads_what_python_reads(tmp_path, monkeypatch, schema_lines):
+    monkeypatch.setattr(json_lines, "_SCHEMA_LINES", schema_lines)
     draw = random.Random(0)
     pools = [
         ['"2024-01-01"', '"2024-01-01 10:00:00"', "null"],
@@ -72,12 +80,13 @@ def test_arrow_reads_what_python_reads(tmp_path, monkeypatch):
         ["0.1", "2", "1e-320", "1.7976931348623157", str(2**53 + 1), str(2**64)],
         ["true", "false", "null"],
         ['"\\ud800"', '"\\udc00"', '"x"', "1", "[1]", '{"b":2}'],
+        ["1", "1.0", "1e2", "true", '"1"', "null"],
     ]
     sources = []
-    for number in range(150):
+    for number in range(400):
         fields = dict(zip("abc", draw.choices(pools, k=3), strict=True))
         rows = [
-            [f'"{name}":{draw.choice(fields[name])}' for name in draw.sample("abc", 2)]
+            [f'"{name}":{draw.choice(fields[name])}' for name in draw.sample("abc", 2 + number % 2)]
             for _ in "123"
         ]
         sources.append(
