@@ -5,9 +5,11 @@ import os
 import sys
 import threading
 import uuid
+import zipfile
 
 import pytest
 
+import amr
 from amr.formats.columnar import parquet
 from amr.formats.delimited import csv
 from amr.formats.files import Files
@@ -115,7 +117,6 @@ def test_a_web_server_without_ranges(tmp_path):
 
 
 def test_a_chained_url(tmp_path):
-    import zipfile
 
     with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
         archive.writestr("a.txt", "one\ntwo")
@@ -137,3 +138,11 @@ def test_a_missing_backend_names_the_install(monkeypatch):
 def test_secrets_in_urls_are_not_shown():
     assert shown("sftp://ann:secret@host/in@1.txt") == "sftp://host/in@1.txt"
     assert shown("https://host/in.txt?signature=secret") == "https://host/in.txt"
+
+
+def test_a_run_from_s3_to_s3(s3, bucket):
+    s3.pipe(f"{bucket}/in.txt", b"a b\nb c\n")
+    job = amr.Job(map=lambda line: [(word, 1) for word in line.split()], reduce=amr.Sum())
+    amr.run_sync(job, f"{bucket}/in.txt", output=f"{bucket}/out", split_size=4, reducers=2)
+    assert sorted(records_of(text(f"{bucket}/out"))) == ["a\t1", "b\t2", "c\t1"]
+    assert len(s3.find(bucket)) == 5
