@@ -1,5 +1,9 @@
 """The errors that amr raises. Each is one message, so it crosses processes as text."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class AmrError(Exception):
     """The base of every error that amr raises."""
@@ -32,3 +36,15 @@ class CombinerError(AmrError):
 ERRORS_BY_NAME: dict[str, type[AmrError]] = {
     error.__name__: error for error in (AmrError, *AmrError.__subclasses__())
 }
+
+
+@contextmanager
+def writing_to(folder: object) -> Iterator[None]:
+    """Report a failure to write scratch files."""
+    try:
+        yield
+    except OSError as error:
+        hint = " Free some space, or set TMPDIR." if error.errno == errno.ENOSPC else ""
+        raise OutputError(
+            f"Cannot write scratch files in {folder}: {error.strerror}.{hint}"
+        ) from None

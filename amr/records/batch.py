@@ -144,6 +144,12 @@ class Batch:
             self.combined,
         )
 
+    def without_empty_rows(self) -> Batch:
+        """Drop the keys whose combiner emitted nothing."""
+        if self.sizes is None or self.sizes.all():
+            return self
+        return self.take(np.flatnonzero(self.sizes))
+
     def expanded(self) -> Batch:
         """Return the same pairs with a row for each."""
         if self.sizes is None:
@@ -161,10 +167,32 @@ class Batch:
         while start < self.records:
             goal = self._bytes_before(start) + size_bytes
             stop = bisect_left(range(self.records), goal, start + 1, key=self._bytes_before)
-            yield self.value_slice(start, stop)
+            yield self._value_slice(start, stop)
             start = stop
 
-    def value_slice(self, start: int, stop: int) -> Batch:
+    def whole_row_blocks(self, size_bytes: int) -> Iterator[Batch]:
+        """Cut into pieces of about this size, between rows."""
+        start = 0
+        while start < len(self):
+            goal = self._bytes_before_row(start) + size_bytes
+            stop = bisect_left(range(len(self)), goal, start + 1, key=self._bytes_before_row)
+            yield self.slice(start, stop)
+            start = stop
+
+    def expanded_blocks(self, size_bytes: int) -> Iterator[Batch]:
+        """Cut into pieces of about this size that have a row for each pair."""
+        for block in self.blocks(size_bytes):
+            if len(block) == block.records:
+                yield replace(block, sizes=None, weights=None)
+                continue
+            key_bytes = sum(
+                int(np.diff(offsets) @ block.row_sizes) for offsets in block._key_offsets
+            )
+            step = max(1, block.records * size_bytes // max(size_bytes, key_bytes))
+            for start in range(0, block.records, step):
+                yield block._value_slice(start, min(start + step, block.records)).expanded()
+
+    def _value_slice(self, start: int, stop: int) -> Batch:
         """Return a range of values with their keys. A cut row's weight goes with its head."""
         if self.sizes is None:
             return self.slice(start, stop)
@@ -181,6 +209,9 @@ class Batch:
 
     def _bytes_before(self, value: int) -> int:
         return self._key_bytes_before(self._row_of(value)) + self.values.bytes_before(value)
+
+    def _bytes_before_row(self, row: int) -> int:
+        return self._key_bytes_before(row) + self.values.bytes_before(int(self.bounds[row]))
 
     def _key_bytes_before(self, row: int) -> int:
         return _BYTES_PER_KEY * row + sum(int(o[row] - o[0]) for o in self._key_offsets)

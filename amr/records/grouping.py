@@ -54,6 +54,19 @@ class Groups:
         sizes = np.bincount(codes, minlength=len(self))
         return self.with_values(self.values.take(stable_order(codes)), sizes, self.combined)
 
+    def in_order(self) -> Batch:
+        """Return a batch with a row for each key, in key order."""
+        if self.sorted_batch is not None:
+            return self.sorted_batch
+        order, _ = sort_order(self.keys)
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(len(order))
+        originals = None if self.originals is None else take(self.originals, order)
+        keys, weights, marks = take(self.keys, order), self.weights[order], ranks[self.codes()]
+        return replace(
+            self, keys=keys, originals=originals, weights=weights, marks=marks
+        ).arranged()
+
     def with_values(self, values: Values, sizes: Numbers | None, combined: bool) -> Batch:
         """Return the keys with other values."""
         return Batch(self.keys, values, self.originals, sizes, self.weights, combined)
@@ -119,6 +132,8 @@ def _least(originals: Array, codes: Numbers, count: int) -> Array:
     if not lesser.any():
         return chosen
     least = chosen.to_pylist()
-    for code, original in zip(codes[lesser].tolist(), originals.filter(lesser).to_pylist(), strict=True):
+    for code, original in zip(
+        codes[lesser].tolist(), originals.filter(lesser).to_pylist(), strict=True
+    ):
         least[code] = min(least[code], original)
     return pa.array(least, BINARY)

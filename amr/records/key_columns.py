@@ -51,6 +51,11 @@ def encode_keys(keys: Column | tuple[Column, ...]) -> tuple[Array, Array | None]
     return encoded, pa.array([pack(key) if flag else b"" for key, flag in flagged], BINARY)
 
 
+def canonical_keys(keys: Column) -> Array:
+    """Return the canonical form alone, for keys that are only ever compared."""
+    return _encode(keys, 0)[0]
+
+
 def decode_keys(encoded: Array, originals: Array | None = None) -> Column:
     """Return the users' keys."""
     if originals is None:
@@ -157,7 +162,10 @@ def _decode(encoded: Array) -> Column:
     if len(encoded) > _FEW:
         tags = tags_of(encoded)
         if tags.min() != tags.max():
-            objects = {tag: iter(as_list(_decode(encoded.filter(tags == tag)))) for tag in set(tags.tolist())}
+            objects = {
+                tag: iter(as_list(_decode(encoded.filter(tags == tag))))
+                for tag in set(tags.tolist())
+            }
             return [next(objects[tag]) for tag in tags.tolist()]
         column = _decode_one_type(encoded, bytes(tags[:1]))
         if column is not None:

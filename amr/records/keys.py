@@ -217,7 +217,9 @@ def _encode_numpy(key: Any, depth: int) -> bytes:
         coarse = key.astype(f"{kind}8[us]")
         extra = int((key - coarse).astype("m8[ns]").astype(int))
         nanoseconds = int(coarse.astype(int)) * 1000 + extra
-        return _moment(*((b"b", nanoseconds + _UNIX_EPOCH_NS) if kind == "M" else (b"f", nanoseconds)))
+        return _moment(
+            *((b"b", nanoseconds + _UNIX_EPOCH_NS) if kind == "M" else (b"f", nanoseconds))
+        )
     if kind not in "biuf" or key.dtype.itemsize > 8:
         raise BadKey(key)
     return encode_key(key.item(), depth)

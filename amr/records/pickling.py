@@ -7,8 +7,12 @@ them by token. That also gives the driver its own classes back, untouched.
 
 import io
 import pickle
+import sys
+import threading
+from functools import _lru_cache_wrapper as _CachedFunction
 from functools import lru_cache
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import cloudpickle
@@ -17,13 +21,14 @@ _PROTOCOL = 5
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 _job_tokens: dict[type, str] = {}
 _needs_tokens: set[type] = set()
+_by_value_lock = threading.RLock()
 
 unpack = pickle.loads
 
 
 def pack(item: Any) -> bytes:
     """Pickle a value in a worker, for a process that has shipped or received the same job."""
-    if type(item) not in _needs_tokens:
+    if not _job_tokens and type(item) not in _needs_tokens:
         try:
             return pickle.dumps(item, _PROTOCOL)
         except (pickle.PicklingError, AttributeError):
@@ -34,13 +39,20 @@ def pack(item: Any) -> bytes:
 
 
 def ship(job: Any) -> bytes:
-    """Pickle a job in the driver, with a token for each class that it mentions."""
+    """Pickle a job in the driver, with a token for each class that travels by value."""
     stream = io.BytesIO()
-    pickler = _JobPickler(stream, _PROTOCOL)
-    pickler.seen = {}
-    pickler.dump(job)
-    _classes.update(pickler.seen)
-    pickler.dump(dict(pickler.seen))
+    with _DriverPickler(stream) as pickler:
+        pickler.dump(job)
+        _classes.update(pickler.classes)
+        pickler.dump(dict(pickler.classes))
+    return stream.getvalue()
+
+
+def pack_input(records: Any) -> bytes:
+    """Pickle records in the driver, with the definitions that a worker cannot import."""
+    stream = io.BytesIO()
+    with _DriverPickler(stream) as pickler:
+        pickler.dump(records)
     return stream.getvalue()
 
 
@@ -54,14 +66,57 @@ def receive(shipped: bytes) -> Any:
     return job
 
 
-class _JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    seen: dict[str, type]
+class _DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle's list of modules that go by value is global, so it is borrowed under a lock."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream, _PROTOCOL)
+        self.classes: dict[str, type] = {}
+        self._modules: list[ModuleType] = []
+
+    def __enter__(self) -> Self:
+        _by_value_lock.acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for module in self._modules:
+            cloudpickle.unregister_pickle_by_value(module)
+        _by_value_lock.release()
 
     def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, type | FunctionType | _CachedFunction):
+            return NotImplemented
+        module = sys.modules.get(obj.__module__)
+        if module is not None and not _worker_can_import(module):
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                self._modules.append(module)
+        elif isinstance(obj, _CachedFunction) and "<locals>" not in obj.__qualname__:
+            return NotImplemented
+        if isinstance(obj, _CachedFunction):
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented and isinstance(obj, type):
-            self.seen[f"{obj.__name__}@{id(obj):x}"] = obj
+            self.classes[f"{obj.__name__}@{id(obj):x}"] = obj
         return reduced
+
+
+@lru_cache(maxsize=256)
+def _worker_can_import(module: ModuleType) -> bool:
+    """A script cannot be imported, nor a file loaded by path; a test module would load pytest."""
+    spec = getattr(module, "__spec__", None)
+    if module.__name__ == "__main__" or spec is None:
+        return module.__name__ != "__main__" and not hasattr(module, "__file__")
+    if type(spec.loader).__name__ == "AssertionRewritingHook":
+        return module.__name__.partition(".")[0] == "amr"
+    if not spec.has_location or "." in spec.name:
+        return True
+    found = (finder.find_spec(spec.name, None) for finder in sys.meta_path)
+    return any(other is not None and other.origin == spec.origin for other in found)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 class _TokenPickler(pickle.Pickler):
@@ -69,7 +124,7 @@ class _TokenPickler(pickle.Pickler):
         if isinstance(obj, type) and obj.__module__ != "builtins":
             token = _job_tokens.get(obj)
             return (_class_for, (token,)) if token else (_defined, (_definition(obj),))
-        if type(obj) is type(pack) and obj.__module__ != __name__:
+        if isinstance(obj, FunctionType) and obj.__module__ != __name__:
             return pickle.loads, (cloudpickle.dumps(obj),)
         return NotImplemented
 

@@ -104,7 +104,9 @@ class _Writer:
         details = None
         if kind != pa.null():
             if has_nulls:
-                self.pieces.append(np.packbits(array.is_valid().to_numpy(zero_copy_only=False)).data)
+                self.pieces.append(
+                    np.packbits(array.is_valid().to_numpy(zero_copy_only=False)).data
+                )
             if kind in (TEXT, BINARY):
                 details = self.integers(np.diff(offsets_of(array)))
                 self.pieces.append(used_bytes(array).data)
@@ -145,4 +147,6 @@ class _Reader:
             array = pa.array(self.integers(*details)).cast(kind)
         if valid is None:
             return array
-        return pc.if_else(np.unpackbits(np.frombuffer(valid, np.uint8), count=count) > 0, array, None)
+        return pc.if_else(
+            np.unpackbits(np.frombuffer(valid, np.uint8), count=count) > 0, array, None
+        )

@@ -63,7 +63,18 @@ def test_one_key(a, b):
 
 
 def test_mixed_types_have_the_documented_order():
-    ordered = ["z", None, -1, 2.5, math.nan, b"", datetime.min, some.Colour.RED, (), some.Place(1, 1)]
+    ordered = [
+        "z",
+        None,
+        -1,
+        2.5,
+        math.nan,
+        b"",
+        datetime.min,
+        some.Colour.RED,
+        (),
+        some.Place(1, 1),
+    ]
     assert sorted(reversed(ordered), key=encode_key) == ordered
 
 

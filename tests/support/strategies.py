@@ -55,7 +55,9 @@ ORDERED_KINDS = [
 ]
 keys = st.recursive(
     st.one_of(*ORDERED_KINDS, st.none(), st.sampled_from(Colour)),
-    lambda inner: st.tuples(inner) | st.builds(Point, inner, inner) | st.builds(Place, inner, inner),
+    lambda inner: (
+        st.tuples(inner) | st.builds(Point, inner, inner) | st.builds(Place, inner, inner)
+    ),
     max_leaves=3,
 )
 atoms = [texts, int64s, floats, st.booleans(), st.binary(max_size=5), st.none()]

@@ -1,0 +1,118 @@
+"""The methods that every engine has."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any, Self
+
+from amr.engine.executor import Emit, Executor
+from amr.engine.pipeline import Plan, resolve, run_plan
+from amr.engine.result import Result
+from amr.engine.threads import block_on, to_the_end
+from amr.model.errors import UsageError
+from amr.model.events import Event, Progress
+from amr.model.job import Job
+from amr.model.options import Options
+
+
+class Run:
+    """A run in progress, from `engine.start`."""
+
+    def __init__(self) -> None:
+        self._unread: deque[Event] = deque()
+        self._changed = asyncio.Event()
+        self._task: asyncio.Future[Result]
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Yield each event once, until the run ends. `result` then says how it ended."""
+        while self._unread or not self._task.done():
+            if self._unread:
+                yield self._unread.popleft()
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+
+    async def result(self) -> Result:
+        """Wait for the result, or raise the run's error."""
+        return await asyncio.shield(self._task)
+
+    def cancel(self) -> None:
+        """Stop the run. Leaving its block does the same."""
+        self._task.cancel()
+
+    def _begin(self, work: Callable[[Emit], Awaitable[Result]]) -> None:
+        self._task = asyncio.ensure_future(work(self._emit))
+        self._task.add_done_callback(lambda _: self._changed.set())
+
+    def _emit(self, event: Event) -> None:
+        if isinstance(event, Progress) and self._unread and isinstance(self._unread[-1], Progress):
+            self._unread.pop()
+        self._unread.append(event)
+        self._changed.set()
+
+    async def _end(self) -> None:
+        self.cancel()
+        await to_the_end(asyncio.gather(self._task, return_exceptions=True))
+
+
+class BaseEngine(ABC):
+    """Runs jobs. Its keyword arguments are the defaults of its runs."""
+
+    def __init__(self, **defaults: Any) -> None:
+        Options.of(defaults)
+        self._defaults = defaults
+
+    async def run(self, job: Job, source: Any, /, **options: Any) -> Result:
+        """Run a job over a source and return its result."""
+        return await self._run(self._plan(job, options), source, None)
+
+    def run_sync(self, job: Job, source: Any, /, **options: Any) -> Result:
+        """`run`, for code that has no event loop."""
+        return block_on(partial(self.run, job, source, **options))
+
+    @asynccontextmanager
+    async def start(self, job: Job, source: Any, /, **options: Any) -> AsyncIterator[Run]:
+        """Start a run and watch it. Leaving the block stops it, if it has not ended."""
+        run = Run()
+        run._begin(partial(self._run, self._plan(job, options), source))
+        try:
+            yield run
+        finally:
+            await run._end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:  # noqa: B027
+        pass
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await to_the_end(asyncio.to_thread(self.__exit__))
+
+    refused_options: tuple[str, ...] = ()
+    """The options that this engine cannot honour unless they are left at their defaults."""
+
+    @abstractmethod
+    def _executor(self, plan: Plan, emit: Emit | None) -> AbstractAsyncContextManager[Executor]:
+        """Return the block that owns one run's workers and scratch folder."""
+
+    def _plan(self, job: Job, given: dict[str, Any]) -> Plan:
+        plan = resolve(job, self._defaults, given)
+        plain = Options().to_dict() if self.refused_options else {}
+        for name in self.refused_options:
+            if any(options.to_dict()[name] != plain[name] for _, options in plan):
+                raise UsageError(
+                    f"{type(self).__name__} cannot honour the option {name}: "
+                    "leave it out, or use amr.Engine."
+                )
+        return plan
+
+    async def _run(self, plan: Plan, source: Any, emit: Emit | None) -> Result:
+        async with self._executor(plan, emit) as executor:
+            return await run_plan(executor, plan, source)

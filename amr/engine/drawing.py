@@ -1,0 +1,149 @@
+"""Draws records from an iterable in the driver, a split at a time, into scratch files.
+
+A split stays on disk until it commits, so a retry never needs the iterable again.
+"""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from amr.engine.threads import UserThread, to_the_end
+from amr.formats.spool import Spooled
+from amr.model.copies import ATOMS, copy_of
+from amr.model.errors import AmrError, InputError, writing_to
+from amr.model.stores import Split
+from amr.records.pickling import pack_input
+
+_MOST_BLOCK_RECORDS = 4096
+_BLOCK_BYTES = 1 << 20
+_SLOW_SOURCE_S = 0.5
+
+
+class Spooler:
+    """Writes blocks of records, and cuts them into splits. With `split_bytes=None` it never cuts."""
+
+    def __init__(self, folder: str, name: str, split_bytes: int | None) -> None:
+        self._folder = folder
+        self._name = name
+        self._split_bytes = split_bytes
+        self._path: str | None = None
+        self._block_bytes: list[int] = []
+        self._first = self._next = 1
+        self.wanted = 1
+        """How many records the next block should have. Their size is learnt on the way."""
+
+    @property
+    def full(self) -> bool:
+        """Whether the open split has reached its size."""
+        return self._split_bytes is not None and sum(self._block_bytes) >= self._split_bytes
+
+    @property
+    def waits_until_s(self) -> float:
+        """When a split begun now is cut short, so that a slow source's records get mapped."""
+        return float("inf") if self._split_bytes is None else time.monotonic() + _SLOW_SOURCE_S
+
+    def write(self, records: list[Any]) -> None:
+        """Add a block to the open split."""
+        try:
+            block = pack_input(records)
+        except Exception as error:
+            where = f"{self._name}, from record {self._next}"
+            raise InputError(f"A record cannot be pickled ({where}): {error}") from error
+        with writing_to(self._folder), self._open() as file:
+            file.write(block)
+        self._block_bytes.append(len(block))
+        self._next += len(records)
+        fitting = min(self._split_bytes or _BLOCK_BYTES, _BLOCK_BYTES) * len(records) // len(block)
+        self.wanted = max(1, min(fitting, 16 * self.wanted, _MOST_BLOCK_RECORDS))
+
+    def cut(self) -> Split:
+        """Close the open split."""
+        spooled = Spooled(self._path or os.devnull, 0, self._block_bytes, self._name, self._first)
+        self._path, self._block_bytes, self._first = None, [], self._next
+        return Split(spooled, sum(spooled.block_bytes))
+
+    def fill(self, records: Iterator[Any], settled: bool) -> tuple[Split, bool]:
+        """Draw one split, and say if there may be more. `settled` records no longer change."""
+        due_s = self.waits_until_s
+        while not self.full and (settled or time.monotonic() < due_s):
+            with self.drawing():
+                some = islice(records, self.wanted)
+                block = list(some) if settled else _copies(some, due_s)
+            if not block:
+                return self.cut(), False
+            self.write(block)
+        return self.cut(), True
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Report what the user's iterable raises."""
+        try:
+            yield
+        except AmrError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"Reading {self._name} raised {type(error).__name__}: {error}"
+            ) from error
+
+    def _open(self) -> Any:
+        if self._path is not None:
+            return open(self._path, "ab")
+        descriptor, self._path = tempfile.mkstemp(prefix="input-", dir=self._folder)
+        return open(descriptor, "wb")
+
+
+def _copies(records: Iterator[Any], due_s: float) -> list[Any]:
+    block, now = [], time.monotonic
+    for record in records:
+        block.append(record if type(record) in ATOMS else copy_of(record))
+        if now() > due_s:
+            break
+    return block
+
+
+def is_settled(records: object) -> bool:
+    """Whether drawing runs no user code."""
+    return type(records) in (list, tuple, range, set, frozenset, type({}.items()))
+
+
+async def draw(records: Iterable[Any], spooler: Spooler) -> AsyncGenerator[Split]:
+    """Yield the splits of an iterable, drawing each only when it is asked for."""
+    thread = UserThread()
+    try:
+        with spooler.drawing():
+            cursor = await thread.call(partial(iter, records))
+        fill: Callable[[], tuple[Split, bool]] = partial(spooler.fill, cursor, is_settled(records))
+        more = True
+        while more:
+            split, more = await thread.call(fill)
+            if split.size_bytes:
+                yield split
+    finally:
+        thread.close()
+
+
+async def draw_async(records: AsyncIterable[Any], spooler: Spooler) -> AsyncGenerator[Split]:
+    """The same for an async iterable, which runs on the caller's loop."""
+    block: list[Any] = []
+    due_s = spooler.waits_until_s
+    with spooler.drawing():
+        async for record in records:
+            block.append(copy_of(record))
+            late = time.monotonic() > due_s
+            if late or len(block) >= spooler.wanted:
+                await to_the_end(asyncio.to_thread(spooler.write, block))
+                block = []
+                if late or spooler.full:
+                    yield spooler.cut()
+                    due_s = spooler.waits_until_s
+    if block:
+        await to_the_end(asyncio.to_thread(spooler.write, block))
+    if (last := spooler.cut()).size_bytes:
+        yield last

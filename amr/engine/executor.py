@@ -1,0 +1,104 @@
+"""The part of an engine that runs one resolved stage."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from os import PathLike
+
+from amr.engine.inputs import Feed
+from amr.model.errors import TaskError, UsageError
+from amr.model.events import Event
+from amr.model.options import Options, name_of
+from amr.records.keys import decode_key
+from amr.records.pickling import pack_input, ship
+from amr.report.measurements import AttemptRecord, Measurements, PartitionLoad, TransferRecord
+from amr.tasks.stage import Stage, Tally
+
+Emit = Callable[[Event], None]
+
+
+@dataclass
+class Outcome:
+    """What a stage did. Times are seconds since it began."""
+
+    tally: Tally = field(default_factory=Tally)
+    """The sum over committed attempts."""
+    attempts: list[AttemptRecord] = field(default_factory=list)
+    transfers: list[TransferRecord] = field(default_factory=list)
+    total_s: float = 0.0
+
+    def commit(self, tally: Tally, options: Options) -> None:
+        """Count an attempt."""
+        self.tally.absorb(tally)
+        if len(skipped := self.tally.skipped) > options.skip_bad_records:
+            raise TaskError(
+                f"More than skip_bad_records={options.skip_bad_records} records failed.\n"
+                + skipped[options.skip_bad_records]["error"]
+            )
+
+    def measurements(self, options: Options) -> Measurements:
+        """Return the raw material of the stage's report."""
+        tally = self.tally
+        loads = [tally.loads.get(number, PartitionLoad()) for number in range(options.reducers)]
+        for number, load in enumerate(loads):
+            load.records, load.records_before_combine = tally.sent[number], tally.emitted[number]
+        counts: dict[bytes, int] = {}
+        originals: dict[bytes, bytes] = {}
+        for (key, original), count in tally.hot_keys.items():
+            counts[key] = counts.get(key, 0) + count
+            originals[key] = min(original, originals.get(key, original))
+        hottest = sorted(counts, key=lambda key: (-counts[key], key))[
+            : max(10, options.reducers + 1)
+        ]
+        tally.counters["skipped_records"] = len(tally.skipped)
+        return Measurements(
+            options,
+            self.total_s,
+            tally.counters,
+            tally.user_counters,
+            self.attempts,
+            self.transfers,
+            loads,
+            [(decode_key(key, originals[key]), counts[key]) for key in hottest],
+            tally.skipped,
+        )
+
+
+class Executor(ABC):
+    """Runs the stages of one run: in processes, inline or on Spark."""
+
+    scratch: str
+    """A private folder that is removed when the run ends."""
+
+    @abstractmethod
+    async def run_stage(self, stage: Stage, feed: Feed, number: int) -> Outcome:
+        """Run every task. When this returns or raises, none of them is still writing."""
+
+    def watch(self, folders: Sequence[PathLike[str] | str]) -> None:  # noqa: B027
+        """See to it, if possible, that these folders go even if the driver is killed."""
+
+    def check_finished(self) -> None:  # noqa: B027
+        """Raise if the run as a whole went wrong. Called after the last stage, before the commit."""
+
+
+def shipped(stage: Stage) -> bytes:
+    """Pickle a stage for workers, naming the part of it that cannot go."""
+    try:
+        return ship(stage)
+    except Exception as error:
+        parts = {f.name: getattr(stage.job, f.name) for f in fields(stage.job)}
+        parts |= {"partition": stage.options.partition, "params": stage.options.params}
+        parts |= {"source": stage.source, "output": stage.sink}
+        culprit = next((name for name, part in parts.items() if not _can_pickle(part)), "job")
+        raise UsageError(
+            f"{culprit}={name_of(parts.get(culprit))} cannot be sent to the workers: {error}.\n"
+            "Create locks, files and connections inside the task, for example in Mapper.setup()."
+        ) from error
+
+
+def _can_pickle(part: object) -> bool:
+    try:
+        pack_input(part)
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,127 @@
+"""Turns whatever was given as input into a source and its splits."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from amr.engine.drawing import Spooler, draw, draw_async, is_settled
+from amr.engine.result import Result
+from amr.engine.threads import UserThread
+from amr.formats.lines import text
+from amr.formats.listed import Listed
+from amr.formats.spool import SPLIT_BYTES, Spooled, SpoolSource
+from amr.formats.union import Union, UnionSource, marked
+from amr.model.errors import AmrError, InputError, UsageError
+from amr.model.job import Job
+from amr.model.options import Options
+from amr.model.stores import Source, Split
+
+
+@dataclass
+class Feed:
+    """A stage's input: the splits known at the start, and those that are drawn as they are needed."""
+
+    source: Source
+    splits: list[Split] = field(default_factory=list)
+    later: AsyncGenerator[Split] | None = None
+    paths: list[str] = field(default_factory=list)
+    """The files that are read, which the output must not replace."""
+
+    async def draw_all(self) -> None:
+        """Draw the rest now, for a sample or for an engine that needs every split at the start."""
+        if self.later is not None:
+            self.splits += [split async for split in self.later]
+            self.later = None
+
+
+def drawn_file(split: Split) -> str | None:
+    """Return the scratch file that holds nothing but this drawn split."""
+    part = split.part
+    while type(part) is tuple and len(part) == 2:
+        part = part[1]
+    return part.path if isinstance(part, Spooled) and part.path != os.devnull else None
+
+
+async def open_input(
+    given: Any, job: Job, options: Options, scratch: str, name: str = "the input"
+) -> Feed:
+    """Plan the input. A missing file is refused here, before any worker starts."""
+    if _is_paths(given):
+        given = await asyncio.to_thread(job.read or text, given)
+    if isinstance(given, Result):
+        given = given.pairs
+    if isinstance(given, Source):
+        splits = await asyncio.to_thread(_plan, given, options)
+        return Feed(given, splits, paths=list({split.path: 0 for split in splits if split.path}))
+    if isinstance(given, Union):
+        feeds = {
+            member: await open_input(inner, job, options, scratch, member)
+            for member, inner in given.inputs.items()
+        }
+        return _united(feeds)
+    if isinstance(given, Listed):
+        return Feed(SpoolSource(), await _spool_each(given, scratch))
+    if hasattr(given, "columns") or isinstance(given, Mapping | bytes | type):
+        raise UsageError(
+            f"A {type(given).__name__} is no input: walking it does not give records. "
+            'Give its rows, as in mapping.items(), frame.to_dict("records") or table.to_pylist().'
+        )
+    spooler = Spooler(scratch, name, options.split_bytes or SPLIT_BYTES)
+    if isinstance(given, AsyncIterable):
+        return Feed(SpoolSource(), later=draw_async(given, spooler))
+    if isinstance(given, Iterable):
+        return Feed(SpoolSource(), later=draw(given, spooler))
+    raise UsageError(
+        f"{given!r:.100} is no input. Give a path, a source such as amr.csv(path), or an iterable."
+    )
+
+
+def _is_paths(given: Any) -> bool:
+    if isinstance(given, list | tuple):
+        return bool(given) and all(isinstance(item, os.PathLike) for item in given)
+    return isinstance(given, str | os.PathLike)
+
+
+def _plan(source: Source, options: Options) -> list[Split]:
+    try:
+        return source.plan(options.split_bytes, options.mappers)
+    except AmrError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{type(source).__name__}.splits() raised {type(error).__name__}: {error}"
+        ) from error
+
+
+async def _spool_each(listed: Listed, scratch: str) -> list[Split]:
+    def spool(number: int, records: Iterable[Any]) -> Split:
+        return Spooler(scratch, f"split {number}", None).fill(iter(records), is_settled(records))[0]
+
+    thread = UserThread()
+    try:
+        return await thread.call(partial(list, map(spool, range(len(listed.tasks)), listed.tasks)))
+    finally:
+        thread.close()
+
+
+def _united(feeds: Mapping[str, Feed]) -> Feed:
+    async def later() -> AsyncGenerator[Split]:
+        # Members keep their order, so those after a drawn one wait for it.
+        for name, feed in feeds.items():
+            for split in feed.splits:
+                yield marked(name, split)
+            if feed.later is not None:
+                async with aclosing(feed.later):
+                    async for split in feed.later:
+                        yield marked(name, split)
+
+    source = UnionSource({name: feed.source for name, feed in feeds.items()})
+    paths = [path for feed in feeds.values() for path in feed.paths]
+    if any(feed.later for feed in feeds.values()):
+        return Feed(source, [], later(), paths)
+    splits = [marked(name, split) for name, feed in feeds.items() for split in feed.splits]
+    return Feed(source, splits, None, paths)

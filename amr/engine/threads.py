@@ -1,0 +1,106 @@
+"""Blocking work beside the caller's loop."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import ContextVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from amr.model.errors import UsageError
+
+T = TypeVar("T")
+_Calls = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+
+_callers_thread: ContextVar[_Calls | None] = ContextVar("amr caller", default=None)
+
+
+class UserThread:
+    """Runs calls that may block for ever, such as drawing from a generator, on one thread.
+
+    Under `run_sync` that is the caller's own, because a database cursor works on no other. Elsewhere
+    it is a daemon, so that a stuck call cannot hold up a cancelled run.
+    """
+
+    def __init__(self) -> None:
+        self._calls = _callers_thread.get()
+        self._own = self._calls is None
+
+    async def call(self, function: Callable[[], T]) -> T:
+        """Return what the function returns."""
+        if self._calls is None:
+            self._calls = SimpleQueue()
+            threading.Thread(target=_serve, args=(self._calls,), daemon=True).start()
+        future: Future[T] = Future()
+        self._calls.put((future, function))
+        return await asyncio.wrap_future(future)
+
+    def close(self) -> None:
+        """Let the thread end after its present call."""
+        if self._own and self._calls is not None:
+            self._calls.put(None)
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """Await work that must not be left half done. A cancellation takes effect after it."""
+    task = asyncio.ensure_future(work)
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        task.exception()
+        raise cancelled
+    return task.result()
+
+
+def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run a coroutine on uvloop, in a thread of its own, and wait. Ctrl-C cancels it."""
+    import uvloop
+
+    if asyncio._get_running_loop() is not None:
+        raise UsageError(
+            "run_sync cannot be called while an event loop runs, as in a notebook or an async "
+            "function. Write: result = await amr.run(job, source)"
+        )
+    calls: _Calls = SimpleQueue()
+    loop = uvloop.new_event_loop()
+
+    async def main() -> T:
+        _callers_thread.set(calls)
+        return await start()
+
+    def spin() -> None:
+        try:
+            loop.run_until_complete(asyncio.wait([task]))
+            loop.run_until_complete(loop.shutdown_asyncgens())
+        finally:
+            calls.put(None)
+
+    task = loop.create_task(main())
+    thread = threading.Thread(target=spin, name="amr driver")
+    thread.start()
+    try:
+        _serve(calls)
+    finally:
+        loop.call_soon_threadsafe(task.cancel)
+        thread.join()
+        loop.close()
+    return task.result()
+
+
+def _serve(calls: _Calls) -> None:
+    while call := calls.get():
+        future, function = call
+        if future.set_running_or_notify_cancel():
+            try:
+                result = function()
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                with suppress(RuntimeError):  # The loop that waited has closed.
+                    future.set_result(result)

@@ -1,0 +1,105 @@
+"""Pickled records in scratch files: how iterables, chains and results in memory are handed over."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+from amr.model.columns import Pairs, as_list
+from amr.model.errors import writing_to
+from amr.model.stores import Chunk, Sink, Source, Split, gather, numbered
+from amr.records.pickling import pack, unpack
+
+SPLIT_BYTES = 1 << 20
+
+
+class Spooled(NamedTuple):
+    """Whole blocks of one file. `first` is the number of their first record in `name`."""
+
+    path: str
+    offset: int
+    block_bytes: list[int]
+    name: str
+    first: int
+
+
+class Written(NamedTuple):
+    """The receipt for a part: its file, and the bytes and pairs of each block."""
+
+    path: str
+    part: str
+    block_bytes: list[int]
+    block_pairs: list[int]
+
+
+def records_of(block: bytes) -> list[Any]:
+    """Return a block's records. Pairs are kept as two columns, which pickle much faster."""
+    content = unpack(block)
+    return content if isinstance(content, list) else list(zip(*content, strict=True))
+
+
+@dataclass(frozen=True)
+class SpoolSource(Source):
+    """Reads `Spooled` splits: those of earlier parts, or those drawn from an iterable."""
+
+    def splits(self) -> Iterable[Spooled]:
+        return ()
+
+    def read(self, split: Spooled) -> Iterator[Any]:
+        return chain.from_iterable(chunk.records for chunk in self.chunks(Split(split)))
+
+    def chunks(self, split: Split) -> Iterator[Chunk]:
+        path, offset, block_bytes, name, first = split.part
+        with open(path, "rb") as file:
+            file.seek(offset)
+            for size_bytes in block_bytes:
+                records = records_of(file.read(size_bytes))
+                yield Chunk(records, numbered(name, first), size_bytes)
+                first += len(records)
+
+
+def splits_of(parts: Sequence[Written], split_bytes: int | None, mappers: int) -> list[Split]:
+    """Return splits over the parts that an earlier job of a chain wrote."""
+    total_bytes = sum(sum(part.block_bytes) for part in parts)
+    split_bytes = split_bytes or min(
+        max(SPLIT_BYTES, total_bytes // (4 * mappers)), 32 * SPLIT_BYTES
+    )
+    splits = []
+    for path, part, block_bytes, block_pairs in parts:
+        offsets, firsts = [0, *accumulate(block_bytes)], list(accumulate(block_pairs, initial=1))
+        start = 0
+        for stop in range(1, len(offsets)):
+            if offsets[stop] - offsets[start] >= split_bytes or stop == len(block_bytes):
+                name = f"{part} of the job before"
+                spooled = Spooled(
+                    path, offsets[start], block_bytes[start:stop], name, firsts[start]
+                )
+                splits.append(Split(spooled, offsets[stop] - offsets[start]))
+                start = stop
+    return splits
+
+
+@dataclass(frozen=True)
+class SpoolSink(Sink):
+    """Writes parts into a run's scratch folder, where the receipts alone say which ones count."""
+
+    folder: str
+    stage: int
+
+    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Written:
+        blocks = (Pairs(*map(list, zip(*held, strict=True))) for held in gather(pairs))
+        return self.write_blocks(part, attempt, blocks)[0]
+
+    def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Written, int]:
+        written = Written(os.path.join(self.folder, f"{self.stage}-{part}-{attempt}"), part, [], [])
+        for block in blocks:
+            packed = pack((as_list(block.keys), as_list(block.values)))
+            with writing_to(self.folder), open(written.path, "ab") as file:
+                file.write(packed)
+            written.block_bytes.append(len(packed))
+            written.block_pairs.append(len(block))
+        return written, 0
+
+    def commit(self, receipts: Sequence[Any]) -> None:
+        """Nothing to publish: the driver reads the files that the receipts name."""

@@ -1,0 +1,41 @@
+"""A worker's last words: a few bytes on disk that say what it was doing if it dies."""
+
+import os
+
+from amr.model.errors import writing_to
+
+_FIELD_BYTES = 32
+
+
+def box_path(scratch: str, serial: int) -> str:
+    """Return where a worker keeps its black box."""
+    return os.path.join(scratch, f"worker-{serial}")
+
+
+def read_box(content: bytes) -> tuple[str | None, str | None]:
+    """Return the last task that a worker started, and the `faults` step that killed it."""
+    task, fault = (
+        field.strip(b"\0").decode() for field in (content[:_FIELD_BYTES], content[_FIELD_BYTES:])
+    )
+    return task or None, fault or None
+
+
+class BlackBox:
+    """Written straight to the file, since a message could be lost with the process."""
+
+    def __init__(self, scratch: str, serial: int) -> None:
+        self._scratch = scratch
+        with writing_to(scratch):
+            self._descriptor = os.open(box_path(scratch, serial), os.O_WRONLY | os.O_CREAT, 0o600)
+
+    def note_task(self, name: str) -> None:
+        """Record that a task is starting."""
+        self._write(name, 0)
+
+    def note_fault(self, during: str) -> None:
+        """Record that the worker is about to be killed on purpose."""
+        self._write(during, _FIELD_BYTES)
+
+    def _write(self, text: str, offset: int) -> None:
+        with writing_to(self._scratch):
+            os.pwrite(self._descriptor, text.encode().ljust(_FIELD_BYTES, b"\0"), offset)

@@ -1,0 +1,108 @@
+"""Keeps the record of a stage as it runs, and tells the run's watcher."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from amr.engine.executor import Emit, Outcome
+from amr.model.events import Progress, TaskCommitted, TaskFailed, TaskStarted
+from amr.model.options import Options
+from amr.records.pickling import unpack
+from amr.report.measurements import AttemptRecord, TransferRecord
+from amr.runtime import decisions as d
+from amr.runtime import messages as m
+
+
+class Journal:
+    """The stage's `Outcome`, in the making."""
+
+    def __init__(
+        self, options: Options, number: int, emit: Emit | None, run_began_s: float
+    ) -> None:
+        self._options = options
+        self._number = number
+        self._emit = emit or (lambda _: None)
+        self._run_began_s = run_began_s
+        self._began_s = time.monotonic()
+        self._assigned_s: dict[str, float] = {}
+        self._committed: Counter[str] = Counter()
+        self._wire_bytes = 0
+        self.offered_bytes = 0
+        self.outcome = Outcome()
+
+    def assigned(self, command: d.Assign) -> None:
+        """Note that tasks were given out."""
+        for task in command.tasks:
+            self._assigned_s[task.name] = time.monotonic() - self._began_s
+            if task.kind != "sample":
+                self._emit(TaskStarted(task.name, task.attempt, command.worker, self._run_time_s()))
+
+    def committed(self, command: d.Commit, done: m.Done) -> None:
+        """Count an attempt."""
+        self.outcome.commit(unpack(done.pickled), self._options)
+        for task, (start_s, end_s, cpu_s, blocked_s) in zip(command.tasks, done.spans, strict=True):
+            span = (start_s - self._began_s, end_s - self._began_s)
+            self.outcome.attempts.append(
+                AttemptRecord(
+                    task.name, task.attempt, command.worker, *span, "committed", cpu_s, blocked_s
+                )
+            )
+            self._committed[task.kind] += 1
+            self._emit(TaskCommitted(task.name, task.attempt, command.worker, self._run_time_s()))
+
+    def discarded(self, command: d.Discard) -> None:
+        """Note a failure."""
+        now_s = time.monotonic() - self._began_s
+        for task in (*command.others, command.culprit):
+            outcome = "failed" if task is command.culprit else "discarded"
+            start_s = self._assigned_s.get(task.name, 0.0)
+            self._assigned_s[task.name] = now_s
+            self.outcome.attempts.append(
+                AttemptRecord(task.name, task.attempt, command.worker, start_s, now_s, outcome)
+            )
+            self._emit(
+                TaskFailed(
+                    task.name, task.attempt, command.worker, self._run_time_s(), command.reason
+                )
+            )
+
+    def crossed(self, sender: str, segments: Iterable[Sequence[Any]]) -> None:
+        """Note segments that went over a socket."""
+        for partition, size_bytes, offered_s, released_s, received_s, cpu_s in segments:
+            times = (
+                offered_s - self._began_s,
+                released_s - self._began_s,
+                received_s - self._began_s,
+            )
+            self.outcome.transfers.append(
+                TransferRecord(sender, f"reducer-{partition}", size_bytes, *times, cpu_s)
+            )
+            self._wire_bytes += size_bytes
+
+    def progress(self, read_bytes: int, totals: tuple[int, int] | None) -> None:
+        """Tell the watcher how far the stage is. `totals` are the input's splits and bytes."""
+        splits, total_bytes = totals or (None, None)
+        input_bytes = max(read_bytes, self.outcome.tally.counters["input_bytes"])
+        self._emit(
+            Progress(
+                self._number,
+                self._committed["map"],
+                splits,
+                min(input_bytes, total_bytes or input_bytes),
+                total_bytes,
+                max(self.offered_bytes, self._wire_bytes),
+                self._wire_bytes,
+                self._committed["reduce"],
+                self._options.reducers,
+                self._run_time_s(),
+            )
+        )
+
+    def end(self) -> Outcome:
+        """Return the finished record."""
+        self.outcome.total_s = time.monotonic() - self._began_s
+        return self.outcome
+
+    def _run_time_s(self) -> float:
+        return time.monotonic() - self._run_began_s

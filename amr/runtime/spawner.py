@@ -1,0 +1,209 @@
+"""The process that forks an engine's workers, and clears up after them.
+
+It is a fresh interpreter that imports the heavy libraries once and never runs user code, so a fork
+is quick and carries nothing stale. Each run is one connection. When that closes, for whatever reason,
+the run's workers are killed and its folders removed; when the lifeline closes, everything is.
+"""
+
+import gc
+import os
+import resource
+import selectors
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from amr.runtime import messages as m
+from amr.runtime import preload
+
+_PARENT_CHECK_S = 0.5
+
+
+@dataclass(eq=False)
+class _Run:
+    connection: socket.socket
+    unread: bytearray = field(default_factory=bytearray)
+    surroundings: m.Surroundings | None = None
+    pids: dict[int, int] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)
+
+    def tell(self, message: tuple[Any, ...]) -> None:
+        with suppress(OSError):
+            self.connection.sendall(m.encode(message))
+
+
+class _Spawner:
+    def __init__(self, listener: socket.socket, lifeline: int, driver: int) -> None:
+        self._listener = listener
+        self._lifeline = lifeline
+        self._driver = driver
+        self._runs: list[_Run] = []
+        self._selector = selectors.PollSelector()
+        self._signals = socket.socketpair()
+
+    def serve(self) -> None:
+        self._signals[1].setblocking(False)
+        signal.set_wakeup_fd(self._signals[1].fileno(), warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        for source in (self._listener, self._lifeline, self._signals[0]):
+            self._selector.register(source, selectors.EVENT_READ)
+        try:
+            while self._step():
+                pass
+        finally:
+            self._hear_last_words()
+            for run in list(self._runs):
+                self._end(run)
+
+    def _step(self) -> bool:
+        for key, _ in self._selector.select(_PARENT_CHECK_S):
+            if key.fileobj == self._lifeline:
+                return False
+            if key.fileobj is self._listener:
+                run = _Run(self._listener.accept()[0])
+                self._runs.append(run)
+                self._selector.register(run.connection, selectors.EVENT_READ, run)
+            elif key.data is not None:
+                self._read(key.data)
+            elif signal.SIGTERM in self._signals[0].recv(4096):
+                return False
+            else:
+                self._reap()
+        # A fork of the driver may hold the lifeline open after the driver has died.
+        return os.getppid() == self._driver
+
+    def _hear_last_words(self) -> None:
+        """A driver that died early may have named folders that were not yet read."""
+        self._listener.setblocking(False)
+        with suppress(OSError):
+            while True:
+                self._runs.append(_Run(self._listener.accept()[0]))
+                self._selector.register(self._runs[-1].connection, selectors.EVENT_READ)
+        for run in self._runs:
+            run.connection.setblocking(False)
+            while (heard := _receive(run)) is not None:
+                run.folders += [message.folder for message in heard if isinstance(message, m.Own)]
+
+    def _read(self, run: _Run) -> None:
+        heard = _receive(run)
+        if heard is None:
+            self._end(run)
+        for message in heard or ():
+            match message:
+                case m.Surroundings():
+                    run.surroundings = message
+                    run.tell(m.Idle())
+                case m.Own(folder):
+                    run.folders.append(folder)
+                case m.Fork():
+                    self._fork(run, message)
+                case m.Kill(serial) if serial in run.pids:
+                    kill_worker(run.pids[serial])
+
+    def _fork(self, run: _Run, order: m.Fork) -> None:
+        try:
+            pid = os.fork()
+        except OSError as error:
+            run.tell(m.Exited(order.serial, f"could not be started: {error.strerror}"))
+            return
+        if not pid:
+            self._become_worker(run, order)
+        run.pids[order.serial] = pid
+        run.tell(m.Forked(order.serial, pid))
+
+    def _become_worker(self, run: _Run, order: m.Fork) -> NoReturn:
+        try:
+            # A group of its own lets one signal end the worker and whatever it has started.
+            os.setpgid(0, 0)
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            for held in (self._listener, *self._signals, *(r.connection for r in self._runs)):
+                held.close()
+            os.close(self._lifeline)
+            assert run.surroundings is not None
+            from amr.runtime.worker import work
+
+            work(run.surroundings, order)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        for run in self._runs:
+            for serial, pid in list(run.pids.items()):
+                reaped, status = os.waitpid(pid, os.WNOHANG)
+                if reaped:
+                    del run.pids[serial]
+                    with suppress(OSError):
+                        os.killpg(pid, signal.SIGKILL)
+                    run.tell(m.Exited(serial, _describe(os.waitstatus_to_exitcode(status))))
+
+    def _end(self, run: _Run) -> None:
+        for pid in run.pids.values():
+            kill_worker(pid)
+        for pid in run.pids.values():
+            os.waitpid(pid, 0)
+        for folder in run.folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        self._runs.remove(run)
+        self._selector.unregister(run.connection)
+        run.connection.close()
+
+
+def kill_worker(pid: int) -> None:
+    """Kill a worker, which may not have made its group yet, and then its group."""
+    for kill in (os.kill, os.killpg):
+        with suppress(OSError):
+            kill(pid, signal.SIGKILL)
+
+
+def _receive(run: _Run) -> list[Any] | None:
+    try:
+        data = run.connection.recv(1 << 20)
+    except OSError:
+        return None
+    run.unread += data
+    heard = []
+    while len(run.unread) >= m.LENGTH.size:
+        end = m.LENGTH.size + m.LENGTH.unpack_from(run.unread)[0]
+        if len(run.unread) < end:
+            break
+        heard.append(m.decode(bytes(run.unread[m.LENGTH.size : end])))
+        del run.unread[:end]
+    return heard if data else None
+
+
+def _describe(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else "a signal"
+    return f"was killed by {name} ({-code})"
+
+
+def main(listener: str, lifeline: str, driver: str, *folders: str) -> NoReturn:
+    """Serve until the driver goes, then remove the engine's folders."""
+    try:
+        with suppress(ValueError, OSError):
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        gc.disable()
+        preload.load_libraries()
+        # Collections would write to every shared page, in every worker.
+        gc.freeze()
+        gc.enable()
+        _Spawner(socket.socket(fileno=int(listener)), int(lifeline), int(driver)).serve()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        sys.stderr.flush()
+        os._exit(0)

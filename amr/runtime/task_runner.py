@@ -1,0 +1,119 @@
+"""Carries out the driver's orders on a worker's main thread, and times them."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from amr.model.context import Pulse
+from amr.records.frames import Header
+from amr.records.pickling import pack, unpack
+from amr.runtime import messages as m
+from amr.runtime.black_box import BlackBox
+from amr.runtime.decisions import Task
+from amr.runtime.inbox import Inbox
+from amr.runtime.outbox import Outbox, Wiring
+from amr.tasks.failures import blaming
+from amr.tasks.map_task import MapAttempt
+from amr.tasks.partition import unplanned_partitioner
+from amr.tasks.reduce_task import run_merge, run_reduce
+from amr.tasks.sampling import plan_partitioner
+from amr.tasks.stage import Stage
+
+
+class TaskRunner:
+    """Runs one attempt at a time. Its segments may still be leaving when the next one starts."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        run: int,
+        wiring: Wiring,
+        outbox: Outbox,
+        inbox: Inbox | None,
+        box: BlackBox,
+        pulse: Pulse,
+    ) -> None:
+        self._stage = stage
+        self._run = run
+        self._wiring = wiring
+        self._outbox = outbox
+        self._inbox = inbox
+        self._box = box
+        self._pulse = pulse
+        self._partitioner = unplanned_partitioner(stage.options)
+        self._mapping: MapAttempt | None = None
+        self._spans: list[list[float]] = []
+        self._cpu_at_start_s = time.process_time()
+
+    def obey(self, order: m.Work | m.UsePartitioner) -> None:
+        """Do what the driver says."""
+        if isinstance(order, m.UsePartitioner):
+            self._partitioner = unpack(order.pickled)
+            return
+        tasks = [Task(*task) for task in order.tasks]
+        if not tasks or tasks[0].kind == "map":
+            result = self._map(order, tasks)
+        else:
+            with self._timing(tasks[0]):
+                result = self._run_whole(order, tasks[0])
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        if order.close:
+            with blaming("a receipt or a traced value cannot be pickled"):
+                done = m.Done(order.attempt, pack(result), self._spans)
+            self._spans = []
+            self._outbox.after(order.attempt, partial(self._wiring.tell, done))
+        self._wiring.loop.call_soon_threadsafe(self._wiring.tell, m.Idle())
+
+    def _map(self, order: m.Work, tasks: list[Task]) -> Any:
+        if self._mapping is None:
+            header = Header(self._run, tasks[0].index, order.attempt)
+            send = partial(self._send, order.attempt)
+            self._mapping = MapAttempt(self._stage, self._partitioner, header, send, self._pulse)
+        for task, split in zip(tasks, unpack(order.splits), strict=True):
+            with self._timing(task):
+                self._mapping.run(task.index, task.attempt, split)
+            self._wiring.trip("map")
+        if not order.close:
+            return None
+        mapping, self._mapping = self._mapping, None
+        with self._timing(None):
+            return mapping.close()
+
+    def _run_whole(self, order: m.Work, task: Task) -> Any:
+        stage, pulse = self._stage, self._pulse
+        if task.kind == "sample":
+            return plan_partitioner(stage, unpack(order.splits), pulse)
+        assert self._inbox is not None
+        segments = self._inbox.segments(set(order.inputs), shared=task.kind == "merge")
+        if task.kind == "merge":
+            header, send = (
+                Header(self._run, task.index, order.attempt),
+                partial(self._send, order.attempt),
+            )
+            return run_merge(stage, self._partitioner, task[1:], segments, header, send, pulse)
+        tally = run_reduce(stage, task.index, task.attempt, segments, pulse)
+        self._wiring.trip("reduce")
+        return tally
+
+    def _send(self, attempt: int, partition: int, frame: bytes) -> None:
+        self._pulse.beats += 1
+        self._outbox.put(attempt, partition, frame, time.process_time() - self._cpu_at_start_s)
+
+    @contextmanager
+    def _timing(self, task: Task | None) -> Iterator[None]:
+        """Time a task or, with None, add to the last one."""
+        if task is not None:
+            self._box.note_task(task.name)
+            self._pulse.beats += 1
+            self._spans.append([time.monotonic(), 0.0, 0.0, 0.0])
+        cpu_s, blocked_s = time.process_time(), self._outbox.blocked_s
+        yield
+        span = self._spans[-1]
+        span[1] = time.monotonic()
+        span[2] += time.process_time() - cpu_s
+        span[3] += self._outbox.blocked_s - blocked_s

@@ -1,0 +1,80 @@
+"""Holds a map attempt's output, within `memory`, and combines it while that pays.
+
+Pairs gather until the buffer is full, and are then grouped. If combining them pays they become a
+table, and otherwise they are shipped. Tables are merged when they fill half the buffer, and shipped
+if that frees too little.
+"""
+
+from amr.model.context import Pulse
+from amr.records.batch import Batch
+from amr.records.grouping import group, sort
+from amr.tasks.combining import Combining
+from amr.tasks.shuffle_output import ShuffleOutput
+from amr.tasks.stage import Stage, Tally
+
+
+class MapBuffer:
+    """The map side's only buffer."""
+
+    def __init__(self, stage: Stage, output: ShuffleOutput, tally: Tally, pulse: Pulse) -> None:
+        self._stage = stage
+        self._output = output
+        self._counters = tally.counters
+        self._pulse = pulse
+        self._combining = Combining(stage, tally, pulse)
+        self._raw: list[Batch] = []
+        self._tables: list[Batch] = []
+        self._raw_bytes = self._table_bytes = 0
+        network = stage.options.links
+        self._bytes_per_s = network and min(map(network.host_bytes_per_s, stage.options.hosts))
+
+    def add(self, batch: Batch) -> None:
+        """Take some pairs."""
+        self._raw.append(batch)
+        self._raw_bytes += batch.size_bytes
+        limit = self._stage.buffer_bytes
+        if self._raw_bytes + self._table_bytes < limit:
+            return
+        self._group_raw()
+        if self._table_bytes > limit // 2:
+            self._merge_tables()
+            if self._table_bytes > limit // 3:
+                self.flush()
+
+    def flush(self) -> None:
+        """Ship everything."""
+        self._group_raw()
+        self._merge_tables()
+        if self._tables:
+            self._counters["combine_output_records"] += self._tables[0].records
+            self._table_bytes = 0
+            self._output.ship(sort(self._tables.pop()))
+
+    def _group_raw(self) -> None:
+        if not self._raw:
+            return
+        self._pulse.beats += 1
+        self._raw_bytes = 0
+        groups = group(drain(self._raw))
+        if self._combining.pays(groups, self._bytes_per_s):
+            self._counters["combine_input_records"] += len(groups.values)
+            self._tables.append(self._combining.run(groups))
+            self._table_bytes += self._tables[-1].size_bytes
+        else:
+            batch = groups.in_order()
+            del groups
+            self._output.ship(batch)
+
+    def _merge_tables(self) -> None:
+        if len(self._tables) > 1:
+            self._pulse.beats += 1
+            merged = drain(self._tables).without_empty_rows()
+            self._tables += [self._combining.run(group(merged))] if len(merged) else []
+            self._table_bytes = sum(table.size_bytes for table in self._tables)
+
+
+def drain(batches: list[Batch]) -> Batch:
+    """Return the batches as one, and let go of them so that they are not held twice."""
+    whole = Batch.concat(batches)
+    batches.clear()
+    return whole

@@ -1,0 +1,132 @@
+"""Takes batches and gives them back in key order, within `memory`. Values keep their order.
+
+A full buffer is combined if the job allows, and then written out as a sorted run. Arrow has no k-way
+merge, so runs are merged a round at a time: load a block of each, cut them all at the least last
+key, and sort what lies before the cut.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from amr.model.context import Pulse
+from amr.records.batch import Batch
+from amr.records.grouping import Groups, sort
+from amr.tasks.combining import Combining
+from amr.tasks.map_buffer import drain
+from amr.tasks.spill import Place, SpillFile
+from amr.tasks.stage import Stage, Tally
+
+_MOST_FAN_IN = 64
+_LEAST_FAN_IN = 8
+
+
+class _Run:
+    """Sorted blocks on disk, and the rows of them that are loaded."""
+
+    def __init__(self, file: SpillFile, blocks: Iterable[Batch]) -> None:
+        self._file = file
+        self.unread: deque[Place] = deque(file.write(blocks))
+        self.loaded: list[Batch] = []
+
+    def load(self, size_bytes: int) -> None:
+        while self.unread and sum(batch.size_bytes for batch in self.loaded) < size_bytes:
+            self.loaded.append(self._file.read(self.unread.popleft()))
+
+    def last_key(self) -> bytes:
+        return self.loaded[-1].key_at(len(self.loaded[-1]) - 1)
+
+    def take_below(self, key: bytes, inclusive: bool) -> list[Batch]:
+        taken, left = [], []
+        for batch in self.loaded:
+            rows = batch.rows_below(key, inclusive=inclusive)
+            taken += [batch.slice(0, rows)] if rows else []
+            left += [batch.slice(rows, len(batch))] if rows < len(batch) else []
+        self.loaded = left
+        return taken
+
+
+class Sorter:
+    """Call `add` for each batch, then read `blocks` once."""
+
+    def __init__(self, stage: Stage, tally: Tally, pulse: Pulse) -> None:
+        self._stage = stage
+        self._counters = tally.counters
+        self._pulse = pulse
+        self._combining = Combining(stage, tally, pulse)
+        self._held: list[Batch] = []
+        self._held_bytes = 0
+        self._file: SpillFile | None = None
+        self._runs: list[_Run] = []
+
+    def add(self, batch: Batch) -> None:
+        """Take a batch. Of equal keys, those added first come out first."""
+        self._pulse.beats += 1
+        self._held.append(batch)
+        self._held_bytes += batch.size_bytes
+        if self._held_bytes < self._stage.buffer_bytes:
+            return
+        self._held_bytes = 0
+        batch = self._sorted(self._held)
+        if self._combining.pays(groups := Groups.of_sorted(batch), None):
+            batch = self.combine(groups)
+        del groups
+        if batch.size_bytes >= self._stage.buffer_bytes // 4:
+            self._spill(batch)
+        elif len(batch):
+            self._held, self._held_bytes = [batch], batch.size_bytes
+
+    def blocks(self) -> Iterator[Batch]:
+        """Yield everything in key order. A key's values may go on in the next block."""
+        if self._held and not self._runs:
+            yield from self._sorted(self._held).blocks(self._stage.block_bytes)
+        elif self._held:
+            self._spill(self._sorted(self._held))
+        runs, self._runs, self._file = self._runs, [], None
+        fitting = self._stage.buffer_bytes // (2 * self._stage.block_bytes)
+        fan_in = min(max(fitting, _LEAST_FAN_IN), _MOST_FAN_IN)
+        while len(runs) > fan_in:
+            file = SpillFile(self._stage.scratch)
+            teams = [runs[first : first + fan_in] for first in range(0, len(runs), fan_in)]
+            runs = [_Run(file, self._counted(self._merge(team))) for team in teams]
+        yield from self._merge(runs)
+
+    def combine(self, groups: Groups) -> Batch:
+        """Run the combiner on the reduce side, and count it."""
+        combined = self._combining.run(groups).without_empty_rows()
+        self._counters["reduce_combine_input_records"] += len(groups.values)
+        self._counters["reduce_combine_output_records"] += combined.records
+        return combined
+
+    def alike(self, batches: list[Batch]) -> list[Batch]:
+        """Turn raw values into states if any batch holds states, as only like can be merged."""
+        if len({batch.combined for batch in batches}) > 1:
+            batches[:] = [
+                b if b.combined else self.combine(Groups.of_sorted(sort(b))) for b in batches
+            ]
+        return batches
+
+    def _sorted(self, batches: list[Batch]) -> Batch:
+        self._pulse.beats += 1
+        return sort(drain(self.alike(batches)))
+
+    def _spill(self, batch: Batch) -> None:
+        self._file = self._file or SpillFile(self._stage.scratch)
+        self._runs.append(_Run(self._file, self._counted(batch.blocks(self._stage.block_bytes))))
+
+    def _counted(self, blocks: Iterable[Batch]) -> Iterator[Batch]:
+        for block in blocks:
+            self._counters["spilled_records"] += block.records
+            self._pulse.beats += 1
+            yield block
+
+    def _merge(self, runs: list[_Run]) -> Iterator[Batch]:
+        while runs := [run for run in runs if run.loaded or run.unread]:
+            for run in runs:
+                run.load(self._stage.block_bytes // 2)
+            open_runs = [run for run in runs if run.unread]
+            limiting = min(open_runs, key=_Run.last_key) if open_runs else runs[-1]
+            cut = limiting.last_key() if open_runs else max(map(_Run.last_key, runs))
+            # The limiting run may hold more of the cut key, which must come before later runs' share.
+            last = runs.index(limiting)
+            parts = [b for n, run in enumerate(runs) for b in run.take_below(cut, n <= last)]
+            yield from self._sorted(parts).blocks(self._stage.block_bytes)

@@ -1,0 +1,111 @@
+"""What a task is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from amr.model.context import Context, Pulse, Scope
+from amr.model.job import Job
+from amr.model.options import Options
+from amr.model.stores import Sink, Source
+from amr.report.measurements import PartitionLoad
+
+_HOT_KEYS_KEPT = 2048
+_MOST_BLOCK_BYTES = 1 << 20
+_LEAST_BLOCK_BYTES = 1 << 13
+
+Key = tuple[bytes, bytes]
+"""A canonical key and its original."""
+
+
+class Step(NamedTuple):
+    """One call of a map, combine or reduce function. A map step has its record as its one value."""
+
+    phase: str
+    task: str
+    key: Any
+    values_in: list[Any]
+    pairs_out: list[tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One job of a chain with everything resolved. It is shipped whole to each worker."""
+
+    job: Job
+    source: Source
+    sink: Sink
+    options: Options
+    scratch: str | None
+    """The folder for spills; None for the system's."""
+
+    @property
+    def combines(self) -> bool:
+        """Whether a combiner may run."""
+        return self.job.can_combine and self.options.combine != "off" and self.options.reducers > 0
+
+    @property
+    def pools_splits(self) -> bool:
+        """Whether a worker folds several splits into one table."""
+        return self.combines and self.options.combine != "task"
+
+    @property
+    def needs_sample(self) -> bool:
+        """Whether the partitioner is planned from a sample."""
+        sampled = self.options.partition in ("range", "balanced", "spread")
+        return sampled and self.options.reducers > 1
+
+    @property
+    def buffer_bytes(self) -> int:
+        """How much a worker gathers before it sorts, which takes as much again and more."""
+        return self.options.memory_bytes * 3 // 8
+
+    @property
+    def block_bytes(self) -> int:
+        """The size of a segment or of a block of a spill, before compression."""
+        return min(max(self.options.memory_bytes // 128, _LEAST_BLOCK_BYTES), _MOST_BLOCK_BYTES)
+
+    def scope(self, task: str, attempt: int, path: str | None, tally: Tally, pulse: Pulse) -> Scope:
+        """Return the scope in which an attempt's user code counts into a tally."""
+        context = Context(self.options.params, path, task, attempt)
+        may_skip = self.options.skip_bad_records
+        return Scope(context, pulse, tally.user_counters, tally.skipped, may_skip)
+
+
+@dataclass
+class Tally:
+    """What attempts counted and wrote. It reaches the report only if they commit."""
+
+    counters: Counter[str] = field(default_factory=Counter)
+    user_counters: dict[tuple[str, str], float] = field(default_factory=dict)
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    trace: list[Step] = field(default_factory=list)
+    receipts: dict[int, Any] = field(default_factory=dict)
+    """The sink's receipt for each part, by number."""
+    sent: Counter[int] = field(default_factory=Counter)
+    """Records for each partition, after combining."""
+    emitted: Counter[int] = field(default_factory=Counter)
+    """The same, before combining."""
+    hot_keys: Counter[Key] = field(default_factory=Counter)
+    loads: dict[int, PartitionLoad] = field(default_factory=dict)
+
+    def absorb(self, other: Tally) -> None:
+        """Add another tally to this one."""
+        self.counters.update(other.counters)
+        for name, amount in other.user_counters.items():
+            self.user_counters[name] = self.user_counters.get(name, 0) + amount
+        self.skipped += other.skipped
+        self.trace += other.trace
+        self.receipts |= other.receipts
+        self.sent.update(other.sent)
+        self.emitted.update(other.emitted)
+        self.loads |= other.loads
+        self.count_hot_keys(other.hot_keys)
+
+    def count_hot_keys(self, counts: dict[Key, int]) -> None:
+        """Add to the heaviest keys' counts, and forget the lightest so that memory stays bounded."""
+        self.hot_keys.update(counts)
+        if len(self.hot_keys) > 2 * _HOT_KEYS_KEPT:
+            self.hot_keys = Counter(dict(self.hot_keys.most_common(_HOT_KEYS_KEPT)))
