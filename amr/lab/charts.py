@@ -100,7 +100,7 @@ def side_by_side(rows: Sequence[Row], varied: Sequence[str]) -> Figure:
         axes.set_title(title)
         axes.margins(x=0.3)
         axes.set_xlim(left=0)
-        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="x")
     wire.xaxis.set_major_formatter(size_ticks())

@@ -93,8 +93,10 @@ def _mapping(stage: Fields, target: Target) -> tuple[list[float], list[Offers]]:
         lengths_s.append(end_s - start_s - sum(attempt["blocked_seconds"] for attempt in attempts))
         cpus_s.append(sum(attempt["cpu_seconds"] for attempt in attempts))
         size = sum(size for _, size in sender["offers"]) or 1
+        # CPU time that no attempt accounts for was spent before them, on the sample.
+        early_s = max([0, *(cpu_s - cpus_s[-1] for cpu_s, _ in sender["offers"])])
         paces.append(
-            [(min(1, cpu_s / (cpus_s[-1] or 1)), n / size) for cpu_s, n in sender["offers"]]
+            [(max(0, c - early_s) / (cpus_s[-1] or 1), n / size) for c, n in sender["offers"]]
         )
 
     if target.core_per_worker:

@@ -146,7 +146,8 @@ def traffic_matrix(stage: Fields) -> Figure:
     axes.set(xlabel="Reducer", ylabel="Mapper")
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
-    figure.colorbar(mesh, format=size_ticks(), pad=0.02, aspect=12, ticks=MaxNLocator(4))
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10])
+    figure.colorbar(mesh, format=size_ticks(), pad=0.02, aspect=12, ticks=ticks)
     return figure
 
 
@@ -154,7 +155,7 @@ def hot_keys(stage: Fields) -> Figure:
     """Draw each hot key's share of the emitted records."""
     keys, counts = zip(*stage["skew"]["hot_keys"], strict=True)
     emitted = max(1, stage["counters"]["map_output_records"])
-    figure = Figure((WIDTH, 0.9 + 0.21 * len(keys)))
+    figure = Figure((WIDTH, 1.1 + 0.2 * len(keys)))
     axes = figure.subplots()
     bars = axes.barh(range(len(keys)), [count / emitted for count in counts], 0.7, color=SKY)
     axes.bar_label(bars, [f"{count:,}" for count in counts], padding=3, fontsize=9)
@@ -162,7 +163,7 @@ def hot_keys(stage: Fields) -> Figure:
     fair_share = 1 / max(1, len(stage["reducers"]))
     if fair_share < min(1, 2 * max(counts) / emitted):
         axes.axvline(fair_share, color=INK, linewidth=0.9, label="one reducer's fair share")
-        axes.legend(loc="lower right")
+        figure.legend(loc="outside upper right")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel="Share of all emitted records", ylim=(len(keys) - 0.4, -0.6))
     axes.margins(x=0.1)

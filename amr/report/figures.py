@@ -66,7 +66,7 @@ def _stage_report(stage: Measurements) -> dict[str, Any]:
     busiest_link, bound_s = None, None
     if network := options.links:
         busiest_link, bound_s = Topology(network, options.hosts).busiest(flow_bytes)
-    timing = timing_figures(stage) | {"busiest_link": busiest_link}
+    timing = timing_figures(stage, bound_s) | {"busiest_link": busiest_link}
     shuffle_s = max((transfer.received_s for transfer in transfers), default=0.0) - min(
         (transfer.offered_s for transfer in transfers), default=0.0
     )

@@ -45,7 +45,7 @@ def _charts(stage: Fields) -> list[Chart]:
             "Task timeline",
             "One box per attempt. The time that an attempt was blocked on the network is summed "
             "and drawn at its end. A thin bar runs from a mapper's first segment offered to its "
-            "last one received.",
+            "last one received. Start-up and any sampling come before the first box.",
             charts.timeline(stage),
         )
     ]

@@ -6,6 +6,7 @@ from typing import Any
 from amr.model.network import Network
 from amr.model.units import format_size
 from amr.report.plain import format_seconds, key_label, printable
+from amr.report.skew import imbalance
 from amr.report.timing import STARVED_SHARE, is_lagging, longer_phase
 
 Fields = Mapping[str, Any]
@@ -72,6 +73,8 @@ def _network(stage: Fields) -> str:
         advice = "Try a lower oversubscription"
     elif link.startswith("reducer"):
         advice = _skew_advice(stage) or "Try more reducers, each of which adds a link"
+    elif (uneven := imbalance([sum(row) for row in stage["traffic"]])) >= SKEWED:
+        advice = f"That mapper sent {uneven:.1f} times the mean: try a smaller split_size"
     else:
         advice = "Try more mappers, each of which adds a link"
     return (
@@ -114,8 +117,8 @@ def _host(stage: Fields) -> str:
     timing = stage["timing"]
     if is_lagging(timing):
         cause = (
-            f"the last segment arrived {format_seconds(timing['critical_path']['lag'])} after "
-            "the network let it through"
+            f"the last segment arrived {format_seconds(timing['critical_path']['lag'])} later "
+            "than the network can explain"
         )
     else:
         phase = longer_phase(timing)

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from amr.model.units import format_size
+from amr.report.measurements import COUNTERS
 from amr.report.plain import format_seconds, key_label, printable
 from amr.report.summary import Fields, describe_setting, summarize
 
@@ -59,18 +60,18 @@ def report_text(report: Fields) -> str:
 def time_rows(report: Fields) -> Rows:
     """Return the phases and their times, under a header."""
     return [["phase", "time"]] + [
-        [printable(name), format_seconds(seconds)]
-        for name, seconds in report["seconds"].items()
-        if seconds is not None
+        [name, format_seconds(seconds)]
+        for name in ("total", "map", "shuffle", "sort", "reduce", "shuffle_bound")
+        if (seconds := report["seconds"][name]) is not None
     ]
 
 
 def counter_rows(report: Fields) -> Rows:
     """Return the counters that are not zero, the user's included, under a header."""
     rows = [["counter", "value"]] + [
-        [printable(name), format_size(count) if name.endswith("_bytes") else f"{count:,}"]
-        for name, count in report["counters"].items()
-        if count or name == "map_input_records"
+        [name, format_size(count) if name.endswith("_bytes") else f"{count:,}"]
+        for name in COUNTERS
+        if (count := report["counters"][name]) or name == "map_input_records"
     ]
     return rows + [
         [printable(f"{group}: {name}"), "not finite" if count is None else f"{count:,}"]

@@ -21,7 +21,7 @@ def span_s(attempts: Sequence[AttemptRecord]) -> float:
     return max(attempt.end for attempt in attempts) - min(attempt.start for attempt in attempts)
 
 
-def timing_figures(stage: Measurements) -> dict[str, Any]:
+def timing_figures(stage: Measurements, shuffle_bound_s: float | None) -> dict[str, Any]:
     """Return the `timing` field: the parts of the critical path, and the CPU that workers got."""
     maps = [attempt for attempt in stage.attempts if attempt.task.startswith("map-")]
     reduces = [attempt for attempt in stage.attempts if not attempt.task.startswith("map-")]
@@ -38,7 +38,13 @@ def timing_figures(stage: Measurements) -> dict[str, Any]:
     received_s = max([released_s, *(t.received_s for t in shuffled)])
     end_s = max([received_s, *(attempt.end for attempt in reduces)])
     # Without an emulated network, a blocked mapper was waiting for this machine's sockets.
-    network_s = released_s - unblocked_end_s if stage.options.links else 0.0
+    network_s = 0.0
+    if network := stage.options.links:
+        # A waiting flow has a full link on its path, so the model explains no longer a wait.
+        hops = 2 if network.racks == 1 else 4
+        turns = len(shuffled) if any(blocked_s.values()) else 1
+        longest_s = hops * (shuffle_bound_s or 0.0) + turns * network.latency_s
+        network_s = min(released_s - unblocked_end_s, longest_s)
     parts = {
         "start": start_s,
         "map": unblocked_end_s - start_s,

@@ -73,6 +73,12 @@ def test_the_bottleneck_is_named(run, bottleneck, words):
     assert words in report.summary
 
 
+def test_a_release_that_the_model_cannot_explain_is_the_fault_of_this_machine():
+    stage = measured(network="100kB/s")
+    stage.options = Options(mappers=2, reducers=2, network="1GB/s")
+    assert report_of(stage)["bottleneck"] == "host"
+
+
 def test_a_chain_has_totals_and_a_report_per_job():
     first, second = measured(mappers=1), measured(network="100kB/s")
     first.user_counters, second.user_counters = {("g", "a"): 1}, {("g", "a"): 2, ("h", "b"): 0.5}
