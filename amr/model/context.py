@@ -42,6 +42,10 @@ class Scope:
     counters: dict[tuple[str, str], float] = field(default_factory=dict)
     skipped: list[dict[str, str]] = field(default_factory=list)
     may_skip: int = 0
+    stage: Any = None
+    """The `Stage`, for adapters that need its options or its scratch folder."""
+    split: Any = None
+    """The `Split` of a map task, for the same adapters."""
 
 
 _scope: ContextVar[Scope] = ContextVar("amr task")

@@ -25,6 +25,7 @@ from amr.records.values import Values
 from amr.tasks import kernels
 from amr.tasks.emitter import Emitter, as_pair, output_of
 from amr.tasks.failures import USER_FAILURES, blamed, blaming, short
+from amr.tasks.guard import Guard
 from amr.tasks.stage import Stage, Tally
 from amr.tasks.tracing import record_step
 
@@ -45,6 +46,7 @@ class Combining:
         self._tally = tally
         self._pulse = pulse
         self._emitter = Emitter("combine", pulse)
+        self._guard = Guard(stage)
 
     def pays(self, groups: Groups, bytes_per_s: float | None) -> bool:
         """Whether to combine these groups, whose next step is a link of this rate."""
@@ -66,12 +68,18 @@ class Combining:
         return (records - len(groups)) * saved_s > cost_s
 
     def run(self, groups: Groups) -> Batch:
-        """Return the keys, in the same order, with what the combiner made of their values."""
+        """Return the keys, in the same order, with what the combiner made of their values.
+
+        A `BlockReducer` gives them in key order, and may add keys of its own, as in Hadoop.
+        """
         job = self._stage.job
+        if isinstance(job.combiner, BlockReducer):
+            return self._call_on_blocks(job.combiner, groups.in_order())
         if isinstance(job.reduce, Aggregator):
             combined = self.fold(job.reduce, groups, "combine")
         else:
-            combined = self._call(job.combiner, groups.arranged())
+            combined = self._call(job.combiner, arranged := groups.arranged())
+            self._guard.inspect(arranged)
         if self._stage.options.trace:
             keys, before = groups.arranged().groups()
             for key, values, after in zip(keys, before, combined.groups()[1], strict=True):
@@ -111,12 +119,22 @@ class Combining:
         finally:
             self._pulse.beats += 1
 
+    def _call_on_blocks(self, combiner: BlockReducer, batch: Batch) -> Batch:
+        blocks = sorted_pairs(batch, self._stage.block_bytes)
+        sizes = np.zeros(len(batch), np.int64)
+        parts = [replace(batch, values=Values.of([]), sizes=sizes, weights=batch.row_weights)]
+        for block in blamed(partial(combiner.reduce_sorted, blocks), "combine failed"):
+            part = Batch.of(block.keys, self._values(block.values, "combine"))
+            parts.append(replace(part, weights=np.zeros(len(part), np.int64)))
+        combined = sort(Batch.concat(parts))
+        if self._stage.options.trace:
+            before = dict(zip(*batch.groups(), strict=True))
+            for key, after in zip(*combined.groups(), strict=True):
+                pairs = [(key, value) for value in after]
+                record_step(self._tally, "combine", key, before.get(key, ()), pairs)
+        return combined
+
     def _call(self, combiner: Any, batch: Batch) -> Batch:
-        if isinstance(combiner, BlockReducer):
-            blocks = sorted_pairs(sort(batch), self._stage.block_bytes)
-            output = blamed(partial(combiner.reduce_sorted, blocks), "combine failed")
-            emptied = replace(batch, values=Values.of([]), sizes=np.zeros(len(batch), np.int64))
-            return self._add_by_key(replace(emptied, weights=batch.row_weights), output)
         if not isinstance(combiner, Reducer):
             return self._call_function(combiner, batch)
         with blaming("combine failed in setup()"):

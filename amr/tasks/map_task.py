@@ -37,6 +37,7 @@ class MapAttempt:
         """Map one split. `attempt` counts the tries of this split, from 1."""
         stage, mapping = self._stage, self._mapping
         self._scope = stage.scope(f"map-{index}", attempt, split.path, self._tally, self._pulse)
+        self._scope.split = split
         with entered(self._scope):
             outputs = mapping.run(mapping.chunks(split))
             if not stage.options.reducers:

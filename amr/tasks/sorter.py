@@ -1,8 +1,8 @@
 """Takes batches and gives them back in key order, within `memory`. Values keep their order.
 
-A full buffer is combined if the job allows, and then written out as a sorted run. Arrow has no k-way
-merge, so runs are merged a round at a time: load a block of each, cut them all at the least last
-key, and sort what lies before the cut.
+A full buffer is combined if the job allows, and then written out as a sorted run. Arrow has no
+k-way merge, so runs are merged a round at a time: load a block of each, cut them all at the least
+last key, and sort what lies before the cut.
 """
 
 from collections import deque
@@ -92,7 +92,10 @@ class Sorter:
 
     def combine(self, groups: Groups) -> Batch:
         """Run the combiner on the reduce side, and count it."""
-        combined = self._combining.run(groups).without_empty_rows()
+        combined = self._combining.run(groups)
+        if len(combined) > len(groups):  # A new key may belong to another partition.
+            return groups.in_order()
+        combined = combined.without_empty_rows()
         self._counters["reduce_combine_input_records"] += len(groups.values)
         self._counters["reduce_combine_output_records"] += combined.records
         return combined
@@ -126,7 +129,7 @@ class Sorter:
             open_runs = [run for run in runs if run.unread]
             limiting = min(open_runs, key=_Run.last_key) if open_runs else runs[-1]
             cut = limiting.last_key() if open_runs else max(map(_Run.last_key, runs))
-            # The limiting run may hold more of the cut key, which must come before later runs' share.
+            # The limiting run may hold more of the cut key, which comes before later runs' share.
             last = runs.index(limiting)
             parts = [b for n, run in enumerate(runs) for b in run.take_below(cut, n <= last)]
             yield from self._sorted(parts).blocks(self._stage.block_bytes)

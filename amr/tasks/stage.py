@@ -40,6 +40,8 @@ class Stage:
     options: Options
     scratch: str | None
     """The folder for spills; None for the system's."""
+    guarded: bool = True
+    """Whether the combiner is tried on regrouped values. Only `check_job` does without."""
 
     @property
     def combines(self) -> bool:
@@ -71,7 +73,7 @@ class Stage:
         """Return the scope in which an attempt's user code counts into a tally."""
         context = Context(self.options.params, path, task, attempt)
         may_skip = self.options.skip_bad_records
-        return Scope(context, pulse, tally.user_counters, tally.skipped, may_skip)
+        return Scope(context, pulse, tally.user_counters, tally.skipped, may_skip, self)
 
 
 @dataclass
@@ -105,7 +107,7 @@ class Tally:
         self.count_hot_keys(other.hot_keys)
 
     def count_hot_keys(self, counts: dict[Key, int]) -> None:
-        """Add to the heaviest keys' counts, and forget the lightest so that memory stays bounded."""
+        """Add to the heaviest keys' counts, and forget the lightest to bound memory."""
         self.hot_keys.update(counts)
         if len(self.hot_keys) > 2 * _HOT_KEYS_KEPT:
             self.hot_keys = Counter(dict(self.hot_keys.most_common(_HOT_KEYS_KEPT)))
