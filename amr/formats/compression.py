@@ -1,13 +1,15 @@
 """Reads and writes compressed files. A cut or damaged file is an error, never a short read."""
 
+import io
 import os
+import zlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO
 
 from amr.model.errors import UsageError
 
-CODECS = ("gz", "bz2", "xz", "zst")
+CODECS = ("gz", "bz2", "xz", "zst", "deflate")
 _ALIASES = {"gzip": "gz", "bzip2": "bz2", "zstd": "zst"}
 
 
@@ -39,7 +41,8 @@ def decompressed(file: BinaryIO, codec: str, piece_bytes: int) -> Iterator[bytes
     # zstandard's readers take a cut file for a whole one, and bz2's ignores a damaged later member.
     import pyarrow as pa
 
-    stream = pa.CompressedInputStream(file, "zstd" if codec == "zst" else codec)
+    # Arrow's gzip reader also takes the zlib header that Hadoop's ".deflate" files have.
+    stream = pa.CompressedInputStream(file, {"zst": "zstd", "deflate": "gzip"}.get(codec, codec))
     return iter(partial(stream.read, piece_bytes), b"")
 
 
@@ -49,6 +52,8 @@ def compressing(file: BinaryIO, codec: str) -> Any:
         import gzip
 
         return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+    if codec == "deflate":
+        return _Deflating(file)
     if codec == "bz2":
         import bz2
 
@@ -60,6 +65,20 @@ def compressing(file: BinaryIO, codec: str) -> Any:
     import zstandard
 
     return zstandard.ZstdCompressor(write_checksum=True).stream_writer(file, closefd=False)
+
+
+class _Deflating(io.RawIOBase):
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._stream = file, zlib.compressobj()
+
+    def write(self, data: Any) -> int:
+        self._file.write(self._stream.compress(data))
+        return len(data)
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._file.write(self._stream.flush())
 
 
 def _unxz(file: BinaryIO, piece_bytes: int) -> Iterator[bytes]:

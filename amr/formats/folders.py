@@ -16,7 +16,9 @@ from typing import Any, BinaryIO
 from amr.formats.paths import REPORT, SUCCESS, filesystem, is_url, shown
 from amr.model.errors import OutputError
 
-_PART = re.compile(r"part-(?:[mr]-)?\d{5,}(?:\.(?:jsonl|csv|parquet))?(?:\.(?:gz|bz2|xz|zst))?")
+_PART = re.compile(
+    r"part-(?:[mr]-)?\d{5,}(?:\.(?:jsonl|csv|parquet))?(?:\.(?:gz|bz2|xz|zst|deflate))?"
+)
 _DESKTOP_LITTER = ".DS_Store"
 
 
