@@ -58,6 +58,11 @@ class Engine(BaseEngine):
         if spawner is not None:
             spawner.stop()
 
+    @property
+    def scratch(self) -> str:
+        """A private folder that goes when the engine closes, or its process is killed."""
+        return self._living_spawner().scratch
+
     @asynccontextmanager
     async def _executor(self, plan: Plan, emit: Emit | None) -> AsyncIterator[Executor]:
         with self._descriptors(max(len(options.hosts) for _, options in plan)):
