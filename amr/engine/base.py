@@ -11,7 +11,7 @@ from typing import Any, Self
 from amr.engine.executor import Emit, Executor
 from amr.engine.pipeline import Plan, resolve, run_plan
 from amr.engine.result import Result
-from amr.engine.threads import block_on, to_the_end
+from amr.engine.threads import block_on, in_thread, to_the_end
 from amr.model.errors import UsageError
 from amr.model.events import Event, Progress
 from amr.model.job import Job
@@ -24,6 +24,7 @@ class Run:
     def __init__(self) -> None:
         self._unread: deque[Event] = deque()
         self._changed = asyncio.Event()
+        self._was_asked = False
         self._task: asyncio.Future[Result]
 
     async def events(self) -> AsyncIterator[Event]:
@@ -37,7 +38,9 @@ class Run:
 
     async def result(self) -> Result:
         """Wait for the result, or raise the run's error."""
-        return await asyncio.shield(self._task)
+        await asyncio.wait([self._task])
+        self._was_asked = True
+        return self._task.result()
 
     def cancel(self) -> None:
         """Stop the run. Leaving its block does the same."""
@@ -75,11 +78,17 @@ class BaseEngine(ABC):
 
     @asynccontextmanager
     async def start(self, job: Job, source: Any, /, **options: Any) -> AsyncIterator[Run]:
-        """Start a run and watch it. Leaving the block stops it, if it has not ended."""
+        """Start a run and watch it.
+
+        Leaving the block stops the run if it is still going. If it has failed and `result` was
+        never called, leaving raises its error.
+        """
         run = Run()
         run._begin(partial(self._run, self._plan(job, options), source))
         try:
             yield run
+            if run._task.done() and not run._task.cancelled() and not run._was_asked:
+                run._task.result()
         finally:
             await run._end()
 
@@ -93,7 +102,7 @@ class BaseEngine(ABC):
         return self.__enter__()
 
     async def __aexit__(self, *_: object) -> None:
-        await to_the_end(asyncio.to_thread(self.__exit__))
+        await in_thread(self.__exit__)
 
     refused_options: tuple[str, ...] = ()
     """The options that this engine cannot honour unless they are left at their defaults."""

@@ -3,7 +3,7 @@
 A split stays on disk until it commits, so a retry never needs the iterable again.
 """
 
-import asyncio
+import math
 import os
 import tempfile
 import time
@@ -13,7 +13,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from amr.engine.threads import UserThread, to_the_end
+from amr.engine.threads import UserThread, in_thread
 from amr.formats.spool import Spooled
 from amr.model.copies import ATOMS, copy_of
 from amr.model.errors import AmrError, InputError, writing_to
@@ -26,7 +26,7 @@ _SLOW_SOURCE_S = 0.5
 
 
 class Spooler:
-    """Writes blocks of records, and cuts them into splits. With `split_bytes=None` it never cuts."""
+    """Writes blocks of records, and cuts them into splits. `split_bytes=None` never cuts."""
 
     def __init__(self, folder: str, name: str, split_bytes: int | None) -> None:
         self._folder = folder
@@ -35,6 +35,7 @@ class Spooler:
         self._path: str | None = None
         self._block_bytes: list[int] = []
         self._first = self._next = 1
+        self._due_s = 0.0
         self.wanted = 1
         """How many records the next block should have. Their size is learnt on the way."""
 
@@ -46,7 +47,7 @@ class Spooler:
     @property
     def waits_until_s(self) -> float:
         """When a split begun now is cut short, so that a slow source's records get mapped."""
-        return float("inf") if self._split_bytes is None else time.monotonic() + _SLOW_SOURCE_S
+        return math.inf if self._split_bytes is None else time.monotonic() + _SLOW_SOURCE_S
 
     def write(self, records: list[Any]) -> None:
         """Add a block to the open split."""
@@ -70,15 +71,19 @@ class Spooler:
 
     def fill(self, records: Iterator[Any], settled: bool) -> tuple[Split, bool]:
         """Draw one split, and say if there may be more. `settled` records no longer change."""
-        due_s = self.waits_until_s
-        while not self.full and (settled or time.monotonic() < due_s):
+        self._due_s = self.waits_until_s
+        while not self.full and (settled or time.monotonic() < self._due_s):
             with self.drawing():
                 some = islice(records, self.wanted)
-                block = list(some) if settled else _copies(some, due_s)
+                block = list(some) if settled else self._copies(some)
             if not block:
                 return self.cut(), False
             self.write(block)
         return self.cut(), True
+
+    def interrupt(self) -> None:
+        """Make a `fill` on another thread end with its next record."""
+        self._due_s = -math.inf
 
     @contextmanager
     def drawing(self) -> Iterator[None]:
@@ -98,14 +103,13 @@ class Spooler:
         descriptor, self._path = tempfile.mkstemp(prefix="input-", dir=self._folder)
         return open(descriptor, "wb")
 
-
-def _copies(records: Iterator[Any], due_s: float) -> list[Any]:
-    block, now = [], time.monotonic
-    for record in records:
-        block.append(record if type(record) in ATOMS else copy_of(record))
-        if now() > due_s:
-            break
-    return block
+    def _copies(self, records: Iterator[Any]) -> list[Any]:
+        block, now = [], time.monotonic
+        for record in records:
+            block.append(record if type(record) in ATOMS else copy_of(record))
+            if now() > self._due_s:
+                break
+        return block
 
 
 def is_settled(records: object) -> bool:
@@ -126,6 +130,7 @@ async def draw(records: Iterable[Any], spooler: Spooler) -> AsyncGenerator[Split
             if split.size_bytes:
                 yield split
     finally:
+        spooler.interrupt()
         thread.close()
 
 
@@ -138,12 +143,12 @@ async def draw_async(records: AsyncIterable[Any], spooler: Spooler) -> AsyncGene
             block.append(copy_of(record))
             late = time.monotonic() > due_s
             if late or len(block) >= spooler.wanted:
-                await to_the_end(asyncio.to_thread(spooler.write, block))
+                await in_thread(spooler.write, block)
                 block = []
                 if late or spooler.full:
                     yield spooler.cut()
                     due_s = spooler.waits_until_s
     if block:
-        await to_the_end(asyncio.to_thread(spooler.write, block))
+        await in_thread(spooler.write, block)
     if (last := spooler.cut()).size_bytes:
         yield last

@@ -1,15 +1,17 @@
 """Blocking work beside the caller's loop."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
-from contextvars import ContextVar
+from contextlib import closing, suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from amr.model.errors import UsageError
+from amr.model.errors import AmrError, UsageError
 
 T = TypeVar("T")
 _Calls = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
@@ -20,8 +22,8 @@ _callers_thread: ContextVar[_Calls | None] = ContextVar("amr caller", default=No
 class UserThread:
     """Runs calls that may block for ever, such as drawing from a generator, on one thread.
 
-    Under `run_sync` that is the caller's own, because a database cursor works on no other. Elsewhere
-    it is a daemon, so that a stuck call cannot hold up a cancelled run.
+    Under `run_sync` that is the caller's own, because a database cursor works on no other.
+    Elsewhere it is a daemon, so that a stuck call cannot hold up a cancelled run.
     """
 
     def __init__(self) -> None:
@@ -43,6 +45,18 @@ class UserThread:
             self._calls.put(None)
 
 
+async def in_user_thread(function: Callable[[], T]) -> T:
+    """Make one call on a `UserThread`."""
+    with closing(UserThread()) as thread:
+        return await thread.call(function)
+
+
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Make a blocking call that must not be left half done, even if every task is cancelled."""
+    call = partial(copy_context().run, function, *arguments)
+    return await to_the_end(asyncio.get_running_loop().run_in_executor(None, call))
+
+
 async def to_the_end(work: Awaitable[T]) -> T:
     """Await work that must not be left half done. A cancellation takes effect after it."""
     task = asyncio.ensure_future(work)
@@ -53,9 +67,16 @@ async def to_the_end(work: Awaitable[T]) -> T:
         except asyncio.CancelledError as error:
             cancelled = error
     if cancelled is not None:
-        task.exception()
+        _dismiss(task)
         raise cancelled
     return task.result()
+
+
+def fill_standard_descriptors() -> None:
+    """In a daemon that closed 0, 1 or 2, a socket could take the number and get what is printed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -68,7 +89,11 @@ def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
             "function. Write: result = await amr.run(job, source)"
         )
     calls: _Calls = SimpleQueue()
-    loop = uvloop.new_event_loop()
+    try:
+        fill_standard_descriptors()
+        loop = uvloop.new_event_loop()
+    except OSError as error:
+        raise UsageError(f"amr cannot start: {error.strerror}. See ulimit -n.") from None
 
     async def main() -> T:
         _callers_thread.set(calls)
@@ -85,15 +110,22 @@ def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     thread = threading.Thread(target=spin, name="amr driver")
     thread.start()
     try:
-        _serve(calls)
+        _serve(calls, is_callers=True)
     finally:
         loop.call_soon_threadsafe(task.cancel)
         thread.join()
         loop.close()
+        _dismiss(task)
     return task.result()
 
 
-def _serve(calls: _Calls) -> None:
+def _dismiss(future: asyncio.Future[Any]) -> None:
+    """Keep an outcome that an interruption has overtaken from being logged as never retrieved."""
+    if future.done() and not future.cancelled():
+        future.exception()
+
+
+def _serve(calls: _Calls, is_callers: bool = False) -> None:
     while call := calls.get():
         future, function = call
         if future.set_running_or_notify_cancel():
@@ -101,6 +133,13 @@ def _serve(calls: _Calls) -> None:
                 result = function()
             except Exception as error:
                 future.set_exception(error)
+            except BaseException as error:
+                # On the caller's thread this is Ctrl-C or an exit, and `block_on` ends the run.
+                if is_callers:
+                    raise
+                future.set_exception(
+                    AmrError(f"User code raised {error!r} in a thread of the driver.")
+                )
             else:
                 with suppress(RuntimeError):  # The loop that waited has closed.
                     future.set_result(result)

@@ -1,23 +1,27 @@
 """A worker's last words: a few bytes on disk that say what it was doing if it dies."""
 
 import os
+from pathlib import Path
 
 from amr.model.errors import writing_to
 
 _FIELD_BYTES = 32
 
 
-def box_path(scratch: str, serial: int) -> str:
-    """Return where a worker keeps its black box."""
-    return os.path.join(scratch, f"worker-{serial}")
-
-
-def read_box(content: bytes) -> tuple[str | None, str | None]:
+def read_box(scratch: str, serial: int) -> tuple[str | None, str | None]:
     """Return the last task that a worker started, and the `faults` step that killed it."""
+    try:
+        content = _path(scratch, serial).read_bytes()
+    except OSError:
+        return None, None
     task, fault = (
         field.strip(b"\0").decode() for field in (content[:_FIELD_BYTES], content[_FIELD_BYTES:])
     )
     return task or None, fault or None
+
+
+def _path(scratch: str, serial: int) -> Path:
+    return Path(scratch, f"worker-{serial}")
 
 
 class BlackBox:
@@ -26,7 +30,7 @@ class BlackBox:
     def __init__(self, scratch: str, serial: int) -> None:
         self._scratch = scratch
         with writing_to(scratch):
-            self._descriptor = os.open(box_path(scratch, serial), os.O_WRONLY | os.O_CREAT, 0o600)
+            self._descriptor = os.open(_path(scratch, serial), os.O_WRONLY | os.O_CREAT, 0o600)
 
     def note_task(self, name: str) -> None:
         """Record that a task is starting."""

@@ -3,14 +3,9 @@
 Times are `time.monotonic()`, which all processes of a machine share.
 """
 
-import asyncio
-import struct
-from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 import msgpack
-
-LENGTH = struct.Struct("<I")
 
 
 class Surroundings(NamedTuple):
@@ -41,6 +36,10 @@ class Own(NamedTuple):
     folder: str
 
 
+class End(NamedTuple):
+    """Driver to spawner: kill the run's workers, remove its folders and close."""
+
+
 class Forked(NamedTuple):
     """Spawner to driver."""
 
@@ -66,9 +65,9 @@ class Setup(NamedTuple):
 
     name: str
     run: int
-    stage: bytes
-    sockets: str
     scratch: str
+    sockets: str
+    stage_file: str
     beat_s: float
     faults: list[str]
 
@@ -86,6 +85,8 @@ class Work(NamedTuple):
     tasks: list[Any]
     close: bool
     inputs: list[int]
+    segments: int
+    """How many segments the attempts `inputs` sent to this worker."""
     splits: bytes
 
 
@@ -99,6 +100,8 @@ class Done(NamedTuple):
     attempt: int
     pickled: bytes
     spans: list[Any]
+    segments: list[Any]
+    """(partition, how many were sent to it)."""
 
 
 class Raised(NamedTuple):
@@ -134,37 +137,20 @@ class Crossed(NamedTuple):
 
 
 _KINDS = (
-    *(Surroundings, Fork, Kill, Own, Forked, Exited, Hello, Setup),
+    *(Surroundings, Fork, Kill, Own, End, Forked, Exited, Hello, Setup),
     *(UsePartitioner, Work, Idle, Done, Raised, Beat, Offer, Release, Crossed),
 )
 
 
 def encode(message: tuple[Any, ...]) -> bytes:
-    """Return a message with its length before it."""
+    """Return a message's bytes."""
     body: bytes = msgpack.packb(
         [_KINDS.index(type(message)), *message], unicode_errors="surrogatepass"
     )
-    return LENGTH.pack(len(body)) + body
+    return body
 
 
-def decode(body: bytes) -> Any:
-    """Undo `encode`, given what follows the length."""
+def decode(body: bytes | bytearray) -> Any:
+    """Undo `encode`."""
     kind, *fields = msgpack.unpackb(body, unicode_errors="surrogatepass")
     return _KINDS[kind](*fields)
-
-
-def send(writer: asyncio.StreamWriter, message: tuple[Any, ...]) -> None:
-    """Write a message, unless the peer has gone: its reader finds that out."""
-    if not writer.is_closing():
-        writer.write(encode(message))
-
-
-async def received(reader: asyncio.StreamReader) -> AsyncIterator[Any]:
-    """Yield whole messages until the peer goes."""
-    while True:
-        try:
-            (length,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
-            body = await reader.readexactly(length)
-        except (asyncio.IncompleteReadError, ConnectionError):
-            return
-        yield decode(body)

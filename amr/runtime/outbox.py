@@ -118,7 +118,7 @@ class Outbox:
             self._waiters[attempt] = action
         else:
             del self._unacknowledged[attempt]
-            self._flush_news()
+            self.flush_news()
             action()
 
     def _crossed(self, segment: _Segment, received_s: float) -> None:
@@ -127,10 +127,11 @@ class Outbox:
 
     def _report(self, kind: type, row: tuple[Any, ...]) -> None:
         if not self._news:
-            self._wiring.loop.call_soon(self._flush_news)
+            self._wiring.loop.call_soon(self.flush_news)
         self._news.setdefault(kind, []).append(row)
 
-    def _flush_news(self) -> None:
+    def flush_news(self) -> None:
+        """Tell the driver of the segments that were offered, or crossed, since the last time."""
         while self._news:
             kind, rows = self._news.popitem()
             self._wiring.tell(kind(rows))
@@ -145,7 +146,7 @@ class _Lane:
         self._stored = stored
         self._dropped = dropped
         self._writer: asyncio.StreamWriter | None = None
-        self._waiting: list[_Segment] = []
+        self._waiting: deque[_Segment] = deque()
         self._written: deque[_Segment] = deque()
 
     def write(self, segment: _Segment) -> None:
@@ -158,9 +159,9 @@ class _Lane:
     async def run(self, path: str) -> None:
         while True:
             reader, self._writer = await _connect(path)
-            waiting, self._waiting = self._waiting, []
+            waiting, self._waiting = self._waiting, deque()
             while waiting:
-                self.write(waiting.pop(0))
+                self.write(waiting.popleft())
             try:
                 while True:
                     (received_s,) = ACK.unpack(await reader.readexactly(ACK.size))

@@ -16,6 +16,8 @@ from amr.runtime import decisions as d
 
 _BUNDLE_BYTES = 4 << 20
 _MOST_ATTEMPT_BYTES = 512 << 20
+_MOST_SHARED_TRIES = 2
+"""After these, a split commits on its own, or a flaky job would do its work over and over."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Schedule:
         self.phase = Phase.SAMPLE if policy.samples else Phase.MAP
         self._sizes: list[int] = []
         self._pending: list[int] = []
-        self._input_ended = self._input_stalled = False
+        self._input_ended = self._input_stalled = self._is_sampled = False
         self._alive: set[str] = set()
         self._busy: set[str] = set()
         self._live: dict[int, _Attempt] = {}
@@ -79,8 +81,7 @@ class Schedule:
         """Return what to do about an event."""
         if self.phase is Phase.OVER:
             return []
-        commands = list(self._note(event))
-        return commands if self.phase is Phase.OVER else [*commands, *self._advance()]
+        return [*self._note(event), *self._advance()]
 
     def _note(self, event: d.Event) -> Iterator[d.Command]:
         match event:
@@ -96,7 +97,7 @@ class Schedule:
             case d.Finished(worker, number) if number in self._live:
                 attempt = self._live.pop(number)
                 if self.phase is Phase.SAMPLE:
-                    self.phase = Phase.MAP
+                    self._is_sampled = True
                     return
                 self._committed.append(number)
                 self._done |= {worker} & set(self._reducers)
@@ -133,7 +134,12 @@ class Schedule:
                 yield d.GiveUp(culprit, lost)
 
     def _advance(self) -> Iterator[d.Command]:
-        if self.phase is Phase.SAMPLE and self._input_ended and not self._live:
+        if self.phase is Phase.OVER:
+            return
+        if self.phase is Phase.SAMPLE and self._is_sampled:
+            # Waiting for the sampler to be ready gives it the first split, as in any other run.
+            self.phase = Phase.SAMPLE if self._busy else Phase.MAP
+        elif self.phase is Phase.SAMPLE and self._input_ended and not self._live:
             yield from self._assign(self._mappers[0], [self._task("sample", 0)])
         if self.phase is Phase.MAP:
             yield from self._feed_mappers()
@@ -171,13 +177,15 @@ class Schedule:
                 yield from self._assign(mapper, [], unclosed[mapper])
 
     def _bundle(self) -> list[int]:
-        """Take the next split, and its neighbours if all are tiny, to spare a round trip for each."""
+        """Take the next split, and its neighbours if all are tiny, to spare round trips."""
         most = len(self._pending) // (4 * self._policy.mappers)
         bundle = [heappop(self._pending)]
+        if self._tries[f"map-{bundle[0]}"] >= _MOST_SHARED_TRIES:
+            return bundle
         size_bytes = self._sizes[bundle[0]]
         while len(bundle) < most and self._pending[0] == bundle[-1] + 1:
             size_bytes += self._sizes[self._pending[0]]
-            if size_bytes > _BUNDLE_BYTES:
+            if size_bytes > _BUNDLE_BYTES or self._tries[f"map-{self._pending[0]}"]:
                 break
             bundle.append(heappop(self._pending))
         return bundle
@@ -192,7 +200,8 @@ class Schedule:
         if self.phase is Phase.MAP and self._policy.pools_splits and tasks:
             attempt.size_bytes += sum(self._sizes[task.index] for task in tasks)
             is_last = self._input_ended and not self._pending
-            attempt.closed = is_last or attempt.size_bytes >= _MOST_ATTEMPT_BYTES
+            is_full = attempt.size_bytes >= _MOST_ATTEMPT_BYTES
+            attempt.closed = is_last or is_full or tasks[0].attempt > _MOST_SHARED_TRIES
         self._busy.add(worker)
         yield from self._spawn(worker)
         inputs = tuple(self._committed) if worker in self._reducers else ()

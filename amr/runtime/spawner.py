@@ -1,7 +1,7 @@
 """The process that forks an engine's workers, and clears up after them.
 
 It is a fresh interpreter that imports the heavy libraries once and never runs user code, so a fork
-is quick and carries nothing stale. Each run is one connection. When that closes, for whatever reason,
+is quick and carries nothing stale. Each run is one connection. When that ends, for any reason,
 the run's workers are killed and its folders removed; when the lifeline closes, everything is.
 """
 
@@ -12,29 +12,24 @@ import selectors
 import shutil
 import signal
 import socket
-import sys
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from amr.runtime import messages as m
 from amr.runtime import preload
+from amr.runtime.channel import Channel
 
 _PARENT_CHECK_S = 0.5
 
 
 @dataclass(eq=False)
 class _Run:
-    connection: socket.socket
-    unread: bytearray = field(default_factory=bytearray)
+    channel: Channel
     surroundings: m.Surroundings | None = None
     pids: dict[int, int] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
-
-    def tell(self, message: tuple[Any, ...]) -> None:
-        with suppress(OSError):
-            self.connection.sendall(m.encode(message))
 
 
 class _Spawner:
@@ -51,6 +46,8 @@ class _Spawner:
         signal.set_wakeup_fd(self._signals[1].fileno(), warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        self._listener.setblocking(False)
         for source in (self._listener, self._lifeline, self._signals[0]):
             self._selector.register(source, selectors.EVENT_READ)
         try:
@@ -62,15 +59,16 @@ class _Spawner:
                 self._end(run)
 
     def _step(self) -> bool:
+        for run in self._runs:
+            writing = selectors.EVENT_WRITE if run.channel.unsent else 0
+            self._selector.modify(run.channel.connection, selectors.EVENT_READ | writing, run)
         for key, _ in self._selector.select(_PARENT_CHECK_S):
             if key.fileobj == self._lifeline:
                 return False
             if key.fileobj is self._listener:
-                run = _Run(self._listener.accept()[0])
-                self._runs.append(run)
-                self._selector.register(run.connection, selectors.EVENT_READ, run)
+                self._accept()
             elif key.data is not None:
-                self._read(key.data)
+                self._attend(key.data)
             elif signal.SIGTERM in self._signals[0].recv(4096):
                 return False
             else:
@@ -78,44 +76,48 @@ class _Spawner:
         # A fork of the driver may hold the lifeline open after the driver has died.
         return os.getppid() == self._driver
 
+    def _accept(self) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            while True:
+                run = _Run(Channel(self._listener.accept()[0]))
+                self._runs.append(run)
+                self._selector.register(run.channel.connection, selectors.EVENT_READ, run)
+
     def _hear_last_words(self) -> None:
         """A driver that died early may have named folders that were not yet read."""
-        self._listener.setblocking(False)
         with suppress(OSError):
-            while True:
-                self._runs.append(_Run(self._listener.accept()[0]))
-                self._selector.register(self._runs[-1].connection, selectors.EVENT_READ)
+            self._accept()
         for run in self._runs:
-            run.connection.setblocking(False)
-            while (heard := _receive(run)) is not None:
-                run.folders += [message.folder for message in heard if isinstance(message, m.Own)]
+            run.folders += [one.folder for one in run.channel.receive() if isinstance(one, m.Own)]
 
-    def _read(self, run: _Run) -> None:
-        heard = _receive(run)
-        if heard is None:
-            self._end(run)
-        for message in heard or ():
+    def _attend(self, run: _Run) -> None:
+        run.channel.flush()
+        heard = run.channel.receive()
+        is_over = run.channel.peer_has_gone or any(isinstance(one, m.End) for one in heard)
+        for message in heard:
             match message:
                 case m.Surroundings():
                     run.surroundings = message
-                    run.tell(m.Idle())
+                    run.channel.send(m.Idle())
                 case m.Own(folder):
                     run.folders.append(folder)
-                case m.Fork():
+                case m.Fork() if not is_over:
                     self._fork(run, message)
                 case m.Kill(serial) if serial in run.pids:
                     kill_worker(run.pids[serial])
+        if is_over:
+            self._end(run)
 
     def _fork(self, run: _Run, order: m.Fork) -> None:
         try:
             pid = os.fork()
         except OSError as error:
-            run.tell(m.Exited(order.serial, f"could not be started: {error.strerror}"))
+            run.channel.send(m.Exited(order.serial, f"could not be started: {error.strerror}"))
             return
         if not pid:
             self._become_worker(run, order)
         run.pids[order.serial] = pid
-        run.tell(m.Forked(order.serial, pid))
+        run.channel.send(m.Forked(order.serial, pid))
 
     def _become_worker(self, run: _Run, order: m.Fork) -> NoReturn:
         try:
@@ -124,7 +126,11 @@ class _Spawner:
             signal.set_wakeup_fd(-1)
             for number in (signal.SIGCHLD, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
-            for held in (self._listener, *self._signals, *(r.connection for r in self._runs)):
+            for held in (
+                self._listener,
+                *self._signals,
+                *(r.channel.connection for r in self._runs),
+            ):
                 held.close()
             os.close(self._lifeline)
             assert run.surroundings is not None
@@ -144,7 +150,7 @@ class _Spawner:
                     del run.pids[serial]
                     with suppress(OSError):
                         os.killpg(pid, signal.SIGKILL)
-                    run.tell(m.Exited(serial, _describe(os.waitstatus_to_exitcode(status))))
+                    run.channel.send(m.Exited(serial, _describe(os.waitstatus_to_exitcode(status))))
 
     def _end(self, run: _Run) -> None:
         for pid in run.pids.values():
@@ -152,10 +158,10 @@ class _Spawner:
         for pid in run.pids.values():
             os.waitpid(pid, 0)
         for folder in run.folders:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_folder(folder)
         self._runs.remove(run)
-        self._selector.unregister(run.connection)
-        run.connection.close()
+        self._selector.unregister(run.channel.connection)
+        run.channel.connection.close()
 
 
 def kill_worker(pid: int) -> None:
@@ -165,20 +171,12 @@ def kill_worker(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
-def _receive(run: _Run) -> list[Any] | None:
-    try:
-        data = run.connection.recv(1 << 20)
-    except OSError:
-        return None
-    run.unread += data
-    heard = []
-    while len(run.unread) >= m.LENGTH.size:
-        end = m.LENGTH.size + m.LENGTH.unpack_from(run.unread)[0]
-        if len(run.unread) < end:
-            break
-        heard.append(m.decode(bytes(run.unread[m.LENGTH.size : end])))
-        del run.unread[:end]
-    return heard if data else None
+def remove_folder(folder: str) -> None:
+    """Move a folder aside first, so that a late writer neither adds to it nor publishes half."""
+    with suppress(OSError):
+        os.rename(folder, f"{folder}-gone")
+        folder += "-gone"
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _describe(code: int) -> str:
@@ -191,6 +189,8 @@ def _describe(code: int) -> str:
 def main(listener: str, lifeline: str, driver: str, *folders: str) -> NoReturn:
     """Serve until the driver goes, then remove the engine's folders."""
     try:
+        # Held back until `serve` can clear up.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         with suppress(ValueError, OSError):
             most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -205,5 +205,4 @@ def main(listener: str, lifeline: str, driver: str, *folders: str) -> NoReturn:
     finally:
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
-        sys.stderr.flush()
         os._exit(0)

@@ -13,13 +13,19 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from amr.engine.threads import to_the_end
-from amr.model.errors import writing_to
+from amr.engine.threads import fill_standard_descriptors, in_thread, to_the_end
+from amr.model.errors import UsageError, WorkerLost, writing_to
 from amr.runtime import messages as m
+from amr.runtime.channel import LoopChannel, connect, listen
+from amr.runtime.spawner import remove_folder
 
 _LONGEST_SOCKET_FOLDER = 56
 """A socket's whole path may have about 100 bytes."""
-_START = "import sys; sys.path[0] = sys.argv[1]; from amr.runtime.spawner import main; main(*sys.argv[2:])"
+_START = (
+    "import sys; sys.path[0] = sys.argv[1]; "
+    "from amr.runtime.spawner import main; main(*sys.argv[2:])"
+)
+_DIED = "The process that starts amr's workers died. The engine's next run starts a new one."
 
 
 class Spawner:
@@ -27,28 +33,37 @@ class Spawner:
 
     def __init__(self) -> None:
         self.scratch = self.sockets = ""
+        self.was_closed = False
+        """Whether it was stopped while it was still alive."""
         self._stack = ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
     def is_alive(self) -> bool:
-        """Whether it can take a run."""
-        return self._process is not None and self._process.poll() is None
+        """Whether it can take a run. A cleaner of old temporary files may have been by."""
+        is_running = self._process is not None and self._process.poll() is None
+        return is_running and os.path.exists(self.address) and os.path.exists(self.scratch)
+
+    @property
+    def address(self) -> str:
+        """The socket that runs connect to."""
+        return os.path.join(self.sockets, "spawner")
 
     def start(self) -> None:
         """Start the process. It is not waited for: connections queue while it imports."""
-        with ExitStack() as stack, socket.socket(socket.AF_UNIX) as listener:
-            temporary = tempfile.gettempdir()
+        fill_standard_descriptors()
+        with ExitStack() as stack:
+            with writing_to("the temporary folder"):
+                temporary = tempfile.gettempdir()
             with writing_to(temporary):
                 self.scratch = self.sockets = tempfile.mkdtemp(prefix="amr-")
                 stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
                 if len(os.fsencode(temporary)) > _LONGEST_SOCKET_FOLDER:
                     self.sockets = tempfile.mkdtemp(prefix="amr-", dir="/tmp")
                     stack.callback(shutil.rmtree, self.sockets, ignore_errors=True)
-                listener.bind(os.path.join(self.sockets, "spawner"))
-            listener.listen(socket.SOMAXCONN)
+                listener = stack.enter_context(listen(self.address))
             lifeline, far_end = socket.socketpair()
-            with far_end:
+            with listener, far_end:
                 passed = (listener.fileno(), far_end.fileno())
                 arguments = [
                     Path(__file__).parents[2],
@@ -71,6 +86,7 @@ class Spawner:
 
     def stop(self) -> None:
         """End the process and every worker, and remove the folders."""
+        self.was_closed = self.is_alive
         self._process = None
         with suppress(OSError):
             self._stack.close()
@@ -82,56 +98,97 @@ class Spawner:
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator["Session"]:
-        """Open a run's connection. Leaving kills its workers and removes its folders."""
-        with writing_to(self.scratch):
-            scratch = tempfile.mkdtemp(prefix="", dir=self.scratch)
-            sockets = os.path.join(self.sockets, os.path.basename(scratch))
-            os.makedirs(sockets, 0o700, exist_ok=True)
-        reader, writer = await asyncio.open_unix_connection(os.path.join(self.sockets, "spawner"))
-        session = Session(writer, scratch, sockets)
-        listening = asyncio.create_task(session.listen(reader))
+        """Open a run's connection. Leaving kills its workers and removes its folders.
+
+        If the spawner goes, the block is cancelled wherever it is, and raises the reason.
+        """
+        session = Session(self)
         try:
-            path = [os.path.abspath(entry) for entry in sys.path]
-            session.send(
-                m.Surroundings(path, os.getcwd(), dict(os.environ), list(map(str, sys.argv)))
-            )
-            for folder in (scratch, sockets):
-                session.send(m.Own(folder))
-            yield session
-        finally:
-            if not writer.is_closing():
-                writer.write_eof()
-            try:
-                await to_the_end(listening)
-            finally:
-                writer.close()
+            async with asyncio.timeout(None) as block:
+                try:
+                    session.open(lambda: block.reschedule(0))
+                    yield session
+                finally:
+                    await session.close()
+        except Exception:
+            if session.was_closed:
+                raise UsageError(
+                    "The engine was closed while this run was going. "
+                    "Await its runs before leaving the engine's block."
+                ) from None
+            if block.expired():
+                raise WorkerLost(_DIED) from None
+            raise
 
 
 class Session:
     """One run's connection to the spawner."""
 
-    def __init__(self, writer: asyncio.StreamWriter, scratch: str, sockets: str) -> None:
-        self._writer = writer
-        self.scratch = scratch
-        self.sockets = sockets
-        self.is_over = False
+    def __init__(self, spawner: Spawner) -> None:
+        self._spawner = spawner
+        name = os.urandom(4).hex()
+        self.scratch = os.path.join(spawner.scratch, name)
+        self.sockets = os.path.join(spawner.sockets, name)
+        self._channel: LoopChannel | None = None
+        self._interrupt: Callable[[], None] | None = None
         self._answered = asyncio.Event()
-        self.on_message: Callable[[Any], None] = lambda _: None
+        self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.on_message: Callable[[Any], None] | None = None
         """Gets each message, and None when the spawner has gone."""
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the spawner has closed the connection."""
+        return self._over.done()
+
+    @property
+    def was_closed(self) -> bool:
+        """Whether the engine stopped the spawner, which then killed the workers itself."""
+        return self._spawner.was_closed
+
+    def open(self, interrupt: Callable[[], None]) -> None:
+        """Connect, and make the run's folders. `interrupt` is called if the spawner goes."""
+        try:
+            connection = connect(self._spawner.address)
+        except OSError as error:
+            raise WorkerLost(_DIED) from error
+        self._interrupt = interrupt
+        self._channel = LoopChannel(connection, asyncio.get_running_loop(), self._hear)
+        for folder in {self.scratch, self.sockets}:
+            with writing_to(os.path.dirname(folder)):
+                os.mkdir(folder, 0o700)
+            self.send(m.Own(folder))
+        try:
+            path, folder = [os.path.abspath(entry) for entry in sys.path], os.getcwd()
+        except FileNotFoundError:
+            raise UsageError("The working folder has been removed: change to another.") from None
+        self.send(m.Surroundings(path, folder, dict(os.environ), list(map(str, sys.argv))))
+
+    async def close(self) -> None:
+        """Return when the run's workers and folders are gone."""
+        self._interrupt = None
+        if self._channel is not None:
+            self.send(m.End())
+            await to_the_end(self._over)
+        for folder in {self.scratch, self.sockets}:
+            if os.path.exists(folder):  # The spawner died first.
+                await in_thread(remove_folder, folder)
 
     def send(self, message: tuple[Any, ...]) -> None:
         """Tell the spawner something."""
-        m.send(self._writer, message)
+        assert self._channel is not None
+        self._channel.send(message)
 
     async def ready(self) -> None:
         """Wait for the spawner to have started, so that a stage's times leave start-up out."""
         await self._answered.wait()
 
-    async def listen(self, reader: asyncio.StreamReader) -> None:
-        """Pass on what the spawner says, until it closes the connection."""
-        async for message in m.received(reader):
+    def _hear(self, message: Any) -> None:
+        if message is not None:
             self._answered.set()
+        else:
+            self._over.set_result(None)
+            if self._interrupt is not None:
+                self._interrupt()
+        if self.on_message is not None:
             self.on_message(message)
-        self.is_over = True
-        self._answered.set()
-        self.on_message(None)

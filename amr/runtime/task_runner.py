@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -46,6 +47,7 @@ class TaskRunner:
         self._partitioner = unplanned_partitioner(stage.options)
         self._mapping: MapAttempt | None = None
         self._spans: list[list[float]] = []
+        self._sent: Counter[int] = Counter()
         self._cpu_at_start_s = time.process_time()
 
     def obey(self, order: m.Work | m.UsePartitioner) -> None:
@@ -64,8 +66,8 @@ class TaskRunner:
                 stream.flush()
         if order.close:
             with blaming("a receipt or a traced value cannot be pickled"):
-                done = m.Done(order.attempt, pack(result), self._spans)
-            self._spans = []
+                done = m.Done(order.attempt, pack(result), self._spans, [*self._sent.items()])
+            self._spans, self._sent = [], Counter()
             self._outbox.after(order.attempt, partial(self._wiring.tell, done))
         self._wiring.loop.call_soon_threadsafe(self._wiring.tell, m.Idle())
 
@@ -89,7 +91,7 @@ class TaskRunner:
         if task.kind == "sample":
             return plan_partitioner(stage, unpack(order.splits), pulse)
         assert self._inbox is not None
-        segments = self._inbox.segments(set(order.inputs), shared=task.kind == "merge")
+        segments = self._inbox.segments(set(order.inputs), order.segments, task.kind == "merge")
         if task.kind == "merge":
             header, send = (
                 Header(self._run, task.index, order.attempt),
@@ -102,6 +104,7 @@ class TaskRunner:
 
     def _send(self, attempt: int, partition: int, frame: bytes) -> None:
         self._pulse.beats += 1
+        self._sent[partition] += 1
         self._outbox.put(attempt, partition, frame, time.process_time() - self._cpu_at_start_s)
 
     @contextmanager

@@ -9,19 +9,21 @@ import random
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Coroutine
-from contextlib import suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 import uvloop
 
 from amr.model.context import Pulse
-from amr.model.errors import AmrError, UsageError
+from amr.model.errors import AmrError, UsageError, writing_to
 from amr.records.pickling import receive
 from amr.runtime import messages as m
 from amr.runtime.black_box import BlackBox
+from amr.runtime.channel import LoopChannel, connect
 from amr.runtime.inbox import Inbox
 from amr.runtime.outbox import Outbox, Wiring
 from amr.runtime.task_runner import TaskRunner
@@ -36,12 +38,18 @@ def work(surroundings: m.Surroundings, order: m.Fork) -> None:
     os.chdir(surroundings.cwd)
     os.environ.clear()
     os.environ.update(surroundings.environ)
+    time.tzset()
     random.seed()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     # A busy mapper must hand over the interpreter soon, or its segments leave late.
     sys.setswitchinterval(_GIL_TURN_S)
     _Worker(order).serve()
+
+
+def _die() -> None:
+    """End this worker and what it started, because the driver has gone."""
+    os.killpg(0, signal.SIGKILL)
 
 
 class _Worker:
@@ -54,11 +62,16 @@ class _Worker:
         self._is_idle = False
         self._stage: Stage | None = None
         self._outbox: Outbox | None = None
-        self._writer: asyncio.StreamWriter
+        self._driver: LoopChannel
         self._box: BlackBox
 
     def serve(self) -> None:
-        self._spawn(self._listen_to_driver())
+        try:
+            self._driver = LoopChannel(connect(self._order.control), self._loop, self._hear)
+        except (FileNotFoundError, ConnectionError):
+            _die()
+        self._tell(m.Hello(self._order.serial))
+        self._loop.set_exception_handler(self._callback_failed)
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         try:
             runner = self._set_up(self._orders.get())
@@ -74,8 +87,10 @@ class _Worker:
 
     def _set_up(self, setup: m.Setup) -> TaskRunner:
         self._box = BlackBox(setup.scratch, self._order.serial)
+        with writing_to(setup.scratch):
+            shipped = Path(setup.stage_file).read_bytes()
         try:
-            stage = self._stage = receive(setup.stage)
+            stage = self._stage = receive(shipped)
         except Exception as error:
             raise UsageError(
                 f"A worker cannot load the job: {type(error).__name__}: {error}\n"
@@ -84,6 +99,8 @@ class _Worker:
 
         def trip(during: str) -> None:
             if during in setup.faults:
+                if during == "shuffle" and self._outbox is not None:
+                    self._outbox.flush_news()
                 self._box.note_fault(during)
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -101,19 +118,16 @@ class _Worker:
             trip("map")
         return TaskRunner(stage, setup.run, wiring, self._outbox, inbox, self._box, self._pulse)
 
-    async def _listen_to_driver(self) -> None:
-        with suppress(OSError):
-            reader, self._writer = await asyncio.open_unix_connection(self._order.control)
-            self._tell(m.Hello(self._order.serial))
-            async for message in m.received(reader):
-                if isinstance(message, m.Release) and self._outbox is not None:
-                    for ticket in message.tickets:
-                        self._outbox.release(ticket)
-                    continue
-                if isinstance(message, m.Setup):
-                    self._spawn(self._beat(message.beat_s))
-                self._orders.put(message)
-        os.killpg(0, signal.SIGKILL)
+    def _hear(self, message: Any) -> None:
+        if message is None:
+            _die()
+        elif isinstance(message, m.Release) and self._outbox is not None:
+            for ticket in message.tickets:
+                self._outbox.release(ticket)
+        else:
+            if isinstance(message, m.Setup):
+                self._spawn(self._beat(message.beat_s))
+            self._orders.put(message)
 
     async def _beat(self, period_s: float) -> None:
         last = None
@@ -134,8 +148,12 @@ class _Worker:
         if (error := task.exception()) is not None:
             self._report(error)
 
+    def _callback_failed(self, _: object, context: dict[str, Any]) -> None:
+        # Printed and passed over, such an error would leave the run waiting.
+        self._report(context.get("exception") or RuntimeError(context["message"]))
+
     def _tell(self, message: tuple[Any, ...]) -> None:
-        m.send(self._writer, message)
+        self._driver.send(message)
 
     def _report(self, error: BaseException) -> None:
         retry_on = self._stage.options.retry_types if self._stage else ()
