@@ -1,1 +1,37 @@
-"""The command line."""
+"""The `amr` command."""
+
+import sys
+from collections.abc import Sequence
+
+from amr.cli.ending import exit_status
+from amr.cli.workspace import workspace
+
+_RUN_JOBS = ("run", "compare", "streaming")
+_ASK_FOR_HELP = {"--help", "-h", "-help", "-info"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its status: 0 done, 1 failed, 2 wrong usage, 130 interrupted."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    return exit_status(lambda: _prepared(words))
+
+
+def _prepared(words: list[str]) -> int:
+    if len(words) < 2 or words[0] not in _RUN_JOBS or _ASK_FOR_HELP.intersection(words):
+        return _dispatch(words)
+    with workspace() as space:
+        if "--inline" not in words:
+            space.engine()  # It loads its libraries while this process loads its own.
+        return _dispatch(words)
+
+
+def _dispatch(words: list[str]) -> int:
+    if words[:1] == ["streaming"]:
+        from amr.cli import streaming
+
+        return streaming.main(words[1:])
+    from amr.cli.commands import app
+    from amr.cli.flags import call
+
+    call(app, words)
+    return 0

@@ -1,0 +1,171 @@
+"""The commands and their help. Each loads what it needs when it is called."""
+
+from functools import partial
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+import amr
+from amr.cli.flags import CompareFlags, NetworkFlags, ParamFlags, ReportFile, RunFlags, options_of
+from amr.cli.workspace import workspace
+from amr.model.errors import UsageError
+
+app = App(
+    name="amr",
+    help="A fast MapReduce engine for one machine, with an emulated network.",
+    version=lambda: amr.__version__,  # type: ignore[attr-defined]
+    help_format="plaintext",
+    default_parameter=Parameter(negative=(), show_default=False),
+)
+
+JobName = Annotated[
+    str, Parameter(help="file.py, file.py:name, module:name, wordcount, sort or aggregate.")
+]
+Input = Annotated[str, Parameter(name="INPUT", help="Files, folders, globs, URLs, or - for stdin.")]
+Encoding = Annotated[str | None, Parameter(help="The encoding of the input. Default: utf-8.")]
+Page = Annotated[str | None, Parameter(help="Write one self-contained page with charts.")]
+SavedReport = Annotated[str, Parameter(help="A file saved with --report, or an output folder.")]
+
+
+@app.command(sort_key=0)
+def demo(*files: Annotated[str, Parameter(help="Text to count.")], html: Page = None) -> None:
+    """Show what a combiner does for a slow network, and a partitioner for skew."""
+    from amr.cli.running import check_writable
+    from amr.engine.threads import block_on
+    from amr.lab import story
+
+    check_writable(html)
+    block_on(partial(story.demo, files, html))
+
+
+@app.command(sort_key=1)
+def run(
+    job: JobName,
+    /,
+    *inputs: Input,
+    flags: RunFlags = None,
+    report: ReportFile = None,
+    encoding: Encoding = None,
+    inline: Annotated[bool, Parameter(help="Run in this process, for a debugger.")] = False,
+    quiet: Annotated[bool, Parameter(alias="-q", help="Show no progress or summary.")] = False,
+) -> None:
+    """Run a job. Pairs go to standard output unless -o is given.
+
+    The built-in aggregate reads CSV, JSON Lines or Parquet, and takes -p key=COLUMN
+    -p value=COLUMN -p op=count|sum|min|max|mean.
+    """
+    from amr.cli.loading import load_job, opened_input
+    from amr.cli.running import run_and_report
+    from amr.model.options import Options
+
+    with workspace() as space:
+        options = options_of(flags)
+        Options.of(options)
+        loaded = load_job(job, options.get("params", {}), encoding)
+        with opened_input(inputs, space) as source:
+            run_and_report(loaded, source, options, report, inline=inline, quiet=quiet)
+
+
+@app.command(sort_key=2)
+def compare(
+    job: JobName,
+    /,
+    *inputs: Input,
+    flags: CompareFlags = None,
+    repeat: Annotated[int, Parameter(help="Runs of each setting. Default: 1.")] = 1,
+    no_check: Annotated[bool, Parameter(help="Let settings differ in their output.")] = False,
+    csv: Annotated[str | None, Parameter(help="Write the table as CSV.")] = None,
+    json: Annotated[str | None, Parameter(help="Write it as JSON, with each report.")] = None,
+    html: Page = None,
+    encoding: Encoding = None,
+) -> None:
+    """Run a job under every combination of settings, and print a table.
+
+    Commas vary an option or the job, as in --combine off,task,node --network 10Mbit/s,1Gbit/s.
+    """
+    from amr.cli.loading import load_job, opened_input
+    from amr.cli.progress import runs_bar
+    from amr.cli.running import check_writable
+    from amr.engine.threads import block_on
+
+    for path in (csv, json, html):
+        check_writable(path, is_page=path is html)
+    with workspace() as space:
+        options = options_of(flags, vary=True)
+        jobs = {
+            name: load_job(name, options.get("params", {}), encoding) for name in job.split(",")
+        }
+        options |= {"repeat": repeat, "check": not no_check, "engine": space.engine()}
+        with opened_input(inputs, space) as source, runs_bar() as show:
+            which = jobs if len(jobs) > 1 else next(iter(jobs.values()))
+            table = block_on(partial(amr.compare, which, source, progress=show, **options))
+        try:
+            space.print(table)
+        finally:
+            for path, save in ((csv, table.to_csv), (json, table.to_json), (html, table.to_html)):
+                if path is not None:
+                    save(path)
+
+
+@app.command(sort_key=3)
+def predict(
+    report: SavedReport,
+    /,
+    *,
+    flags: NetworkFlags = None,
+    scale: Annotated[float, Parameter(help="Multiply the input by this.")] = 1,
+    mappers: Annotated[int | None, Parameter(help="Mapper hosts. Default: as recorded.")] = None,
+    reducers: Annotated[int | None, Parameter(help="Reducer hosts. Default: as recorded.")] = None,
+    core_per_worker: Annotated[bool, Parameter(help="No two workers share a core.")] = False,
+    json: Annotated[bool, Parameter(help="Print JSON.")] = False,
+) -> None:
+    """Predict a recorded run's time on another network or cluster, without running it."""
+    from json import dumps
+
+    prediction = amr.predict(
+        report,
+        scale=scale,
+        mappers=mappers,
+        reducers=reducers,
+        core_per_worker=core_per_worker,
+        **options_of(flags),
+    )
+    print(dumps(prediction.to_dict()) if json else prediction)
+
+
+@app.command(sort_key=4)
+def report(report: SavedReport, /, *, html: Page = None) -> None:
+    """Print a saved report, or write it as a page."""
+    loaded = amr.Report.load(report)
+    with workspace() as space:
+        if html is not None:
+            loaded.to_html(html)
+        space.print(loaded)
+
+
+@app.command(sort_key=5)
+def check(
+    job: JobName,
+    /,
+    *inputs: Input,
+    flags: ParamFlags = None,
+    records: Annotated[int, Parameter(help="Records to check with. Default: 1000.")] = 1000,
+    encoding: Encoding = None,
+) -> None:
+    """Check that a job's answer does not depend on combining, splits, order or reducers."""
+    from amr.cli.loading import load_job, opened_input
+    from amr.cli.sampling import some_records
+
+    with workspace() as space:
+        options: dict[str, Any] = options_of(flags)
+        loaded = load_job(job, options.get("params", {}), encoding)
+        with opened_input(inputs, space) as source:
+            sample = some_records(loaded, source, records, space.scratch)
+        amr.testing.check_job(loaded, sample, **options)
+        space.print(f"{job} gave one answer under every setting tried, on {len(sample):,} records.")
+
+
+@app.command(sort_key=6)
+def streaming() -> None:
+    """Run a Hadoop Streaming job, with the command line of Hadoop's jar."""
+    raise UsageError("streaming must be the first word. See: amr streaming --help")

@@ -1,0 +1,78 @@
+"""Turns each way that a command can end into one message and an exit status."""
+
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from amr.model.errors import AmrError, UsageError
+
+_CLEAN_UP_S = 2
+_FLAG_FOR = {
+    r"\bencoding=": "--encoding NAME",
+    r"\bformat=\"jsonl\"": "--format jsonl",
+    r"\bformat=\"parquet\"": "--format parquet",
+}
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command. With AMR_DEBUG set, an error keeps its traceback."""
+    with _interruptible():
+        try:
+            status = command()
+            sys.stdout.flush()
+            return status
+        except KeyboardInterrupt:
+            say("amr: interrupted.")
+            # All is cleaned up, and a normal exit would wait for threads that are still reading.
+            os._exit(130)
+        except BrokenPipeError:
+            # The reader has had enough, as `head` does. Python would flush again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            return 0
+        except Exception as error:
+            if os.environ.get("AMR_DEBUG"):
+                raise
+            say(f"amr: {_message(error)}")
+            return 2 if isinstance(error, UsageError) else 1
+
+
+def say(text: str) -> None:
+    """Write lines to standard error. Control characters, which may be data, are spelled out."""
+    from amr.report.plain import printable
+
+    with suppress(OSError):
+        lines = map(printable, text.expandtabs().split("\n"))
+        print("\n".join(lines), file=sys.stderr, flush=True)
+
+
+def _message(error: Exception) -> str:
+    if not isinstance(error, AmrError):
+        from amr.tasks.failures import task_error
+
+        return str(task_error("the command failed", error))
+    flags = [flag for pattern, flag in _FLAG_FOR.items() if re.search(pattern, str(error))]
+    return f"{error}\nOn the command line, that is {flags[0]}." if flags else str(error)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Treat SIGTERM as Ctrl-C. Repeats leave the clean-up alone, unless it is stuck."""
+    first_s: list[float] = []
+
+    def interrupt(*_: object) -> None:
+        if not first_s:
+            first_s.append(time.monotonic())
+            raise KeyboardInterrupt
+        if time.monotonic() - first_s[0] > _CLEAN_UP_S:
+            os._exit(130)
+
+    before = {n: signal.signal(n, interrupt) for n in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,185 @@
+"""The options of a run as flags. They are made from `Options`, which also checks their values."""
+
+import ast
+import inspect
+import pkgutil
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING, field, fields, make_dataclass
+from itertools import pairwise, product
+from typing import Annotated, Any
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from amr.model.errors import UsageError
+from amr.model.faults import Kill
+from amr.model.network import Network
+from amr.model.options import Options
+
+_OPTIONS = Group("Options of the run", sort_key=1)
+_NETWORK = Group("Emulated network", sort_key=2)
+_OUTPUT = Group("Output", sort_key=3)
+
+_FIELDS = {option.name: option for option in fields(Options)}
+_ALIASES = {"params": ["-p", "--param"], "output": ["-o"], "links": ["--link"]}
+_REPEATED = {
+    "params": "NAME=VALUE",
+    "retry_on": "OSError or module:Name",
+    "faults": "WORKER:STEP, as in reducer-0:shuffle",
+    "links": "HOST=RATE, as in reducer-0=10Mbit/s",
+}
+_NETWORK_HELP = {
+    "latency": "The delay of each segment, such as 2ms.",
+    "racks": "Racks into which the hosts are dealt.",
+    "oversubscription": "A rack's uplink carries its hosts' total rate divided by this.",
+    "links": "The rate of a single host.",
+}
+_OUTPUT_HELP = {
+    "format": "text (the default), jsonl, csv or parquet.",
+    "output_compression": "gz, bz2, xz or zst.",
+}
+_FULL_SPEED = ("none", "full")
+
+
+def _help_of_options() -> Iterator[tuple[str, str]]:
+    """Python drops the docstring below a field, so it is read from the source."""
+    module = ast.parse(inspect.getsource(inspect.getmodule(Options)))  # type: ignore[arg-type]
+    body = next(n.body for n in module.body if isinstance(n, ast.ClassDef) and n.name == "Options")
+    for node, below in pairwise(body):
+        match node, below:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                default = _FIELDS[name].default
+                yield (
+                    name,
+                    text if default in (MISSING, None, (), 0) else f"{text} Default: {default}.",
+                )
+
+
+_HELP = dict(_help_of_options()) | _NETWORK_HELP | _OUTPUT_HELP
+_GROUPS = dict.fromkeys(["network", *_NETWORK_HELP], _NETWORK) | dict.fromkeys(
+    ["output", "overwrite", *_OUTPUT_HELP], _OUTPUT
+)
+
+
+def _flags(names: Sequence[str]) -> Any:
+    """Return a dataclass that cyclopts turns into flags. A flag that is left out is None."""
+    declared = []
+    for name in names:
+        kind: Any = bool if name in _FIELDS and _FIELDS[name].type is bool else str
+        text = _HELP.get(name, "")
+        if name in _REPEATED:
+            kind, text = list[str], f"{text} Each is {_REPEATED[name]}."
+        group = _GROUPS.get(name, _OPTIONS)
+        about = Parameter(alias=_ALIASES.get(name), help=text, group=group, negative=())
+        declared.append((name, Annotated[kind | None, about], field(default=None)))
+    flags = make_dataclass("Flags", declared, kw_only=True)
+    flags.__module__ = __name__  # Cyclopts does not look inside classes of the standard library.
+    return Annotated[flags | None, Parameter(name="*")]
+
+
+RunFlags: Any = _flags(list(_HELP))
+CompareFlags: Any = _flags([n for n in _HELP if _GROUPS.get(n) is not _OUTPUT and n != "trace"])
+NetworkFlags: Any = _flags(["network", *_NETWORK_HELP])
+ParamFlags: Any = _flags(["params"])
+
+ReportFile = Annotated[
+    str | None, Parameter(group=_OUTPUT, help="Save the report as JSON, or as a page if *.html.")
+]
+
+
+def call(app: App, words: Sequence[str]) -> Any:
+    """Parse words and call the command that they name."""
+    try:
+        command, bound, _ = app.parse_args(list(words), print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        error.verbose = False
+        name = f"{words[0]} " if words and words[0] in app and words[0][0] != "-" else ""
+        raise UsageError(f"{error}\nSee: amr {name}--help") from None
+    return command(*bound.args, **bound.kwargs)
+
+
+def parse_flags(argv: Sequence[str]) -> tuple[dict[str, Any], str | None]:
+    """Return the options that some flags give, and the file named by `--report`."""
+    app = App(name="amr", help_flags=(), version_flags=())
+
+    @app.default
+    def parse(*, flags: RunFlags = None, report: ReportFile = None) -> Any:
+        return options_of(flags), report
+
+    return call(app, argv)  # type: ignore[no-any-return]
+
+
+def options_of(flags: Any, vary: bool = False) -> dict[str, Any]:
+    """Return the options that were given. With `vary`, commas part the values of a list."""
+    given = {name: v for name, v in (vars(flags) if flags else {}).items() if v is not None}
+    choices = {}
+    for name, value in given.items():
+        parts = value.split(",") if vary and isinstance(value, str) else [value]
+        choices[name] = [_value(name, part) for part in parts]
+    shape = {name: choices.pop(name) for name in _NETWORK_HELP if name in choices}
+    if shape:
+        choices["network"] = _networks(choices.get("network", [None]), shape)
+    options = {name: values if values[1:] else values[0] for name, values in choices.items()}
+    form = [options.pop("format", "text"), options.pop("output_compression", None)]
+    if form != ["text", None]:
+        from amr.cli.printing import output_for
+
+        options["output"] = output_for(options.get("output"), *form)
+    return options
+
+
+def _networks(rates: list[Any], shape: dict[str, list[Any]]) -> list[Network | None]:
+    if not any(rates):
+        raise UsageError(f"--{min(shape)} needs a rate as well, as in --network 100Mbit/s.")
+    shapes = [dict(zip(shape, values, strict=True)) for values in product(*shape.values())]
+    return [Network(rate, **one) for rate in rates if rate for one in shapes] + (
+        [] if all(rates) else [None]
+    )
+
+
+def _value(name: str, given: Any) -> Any:
+    match name:
+        case "params" | "links":
+            return _assignments(name, given)
+        case "retry_on":
+            return tuple(_exception(word) for text in given for word in text.split(","))
+        case "faults":
+            return tuple(Kill(*text.split(":", 1)) for text in given)
+        case "network" if given.strip().lower() in _FULL_SPEED:
+            return None
+        case "racks" | "oversubscription":
+            return _number(given)
+        case "output":
+            return given
+    if name in _FIELDS and _FIELDS[name].type is int:
+        return _number(given)
+    return given.strip() if isinstance(given, str) else given
+
+
+def _number(text: str) -> int | float | str:
+    """Text that is no number is passed on, for the option's own check to refuse."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            pass
+    return text
+
+
+def _assignments(name: str, texts: list[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not key or not equals:
+            raise UsageError(f"--{name} {text!r} must be {_REPEATED[name]}.")
+        if values.setdefault(key, value) != value:
+            raise UsageError(f"--{name} gives {key} two values. Keep one.")
+    return values
+
+
+def _exception(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name if "." in name or ":" in name else f"builtins:{name}")
+    except (ImportError, AttributeError, ValueError):
+        raise UsageError(
+            f"--retry-on {name} names no exception. Write {_REPEATED['retry_on']}."
+        ) from None

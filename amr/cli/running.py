@@ -1,0 +1,129 @@
+"""Runs one job for a command: progress, pairs, the report and the summary."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from amr.cli.ending import say
+from amr.cli.printing import Printed, output_for
+from amr.cli.progress import run_bar
+from amr.cli.workspace import workspace
+from amr.engine.base import BaseEngine
+from amr.engine.result import Result
+from amr.engine.threads import block_on
+from amr.model.errors import OutputError
+from amr.model.job import Job
+from amr.model.units import format_size
+from amr.report.html import require_libraries
+from amr.report.plain import format_seconds, printable
+from amr.report.report import Report
+from amr.report.summary import count_of
+from amr.report.text import paragraph
+from amr.tasks.stage import Step
+
+_MOST_LISTED = 20
+
+
+def run_and_report(
+    job: Job,
+    source: Any,
+    options: Mapping[str, Any],
+    report_path: str | None = None,
+    *,
+    inline: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Run a job. Pairs go to standard output unless `options` has an output; all else to stderr."""
+    is_page = str(report_path).lower().endswith((".html", ".htm"))
+    check_writable(report_path, is_page)
+    with workspace() as space:
+        if inline:
+            from amr.testing import InlineEngine
+
+        engine = InlineEngine() if inline else space.engine()
+        output = options.get("output")
+        if output in (None, "-"):
+            output = output_for(None)
+        if isinstance(output, Printed):
+            output = output.within(space.scratch)
+        options = {**options, "output": output}
+        if inline or quiet or not sys.stderr.isatty():
+            result = engine.run_sync(job, source, **options)
+        else:
+            with run_bar(len(job.stages())) as show:
+                result = block_on(partial(_watched, engine, job, source, options, show))
+        if result.trace:
+            say("\n".join(map(_step_line, result.trace)) + "\n")
+        if isinstance(output, Printed):
+            try:
+                output.copy_to(space.stdout)
+            finally:
+                _save(result.report, report_path, is_page)
+        else:
+            _save(result.report, report_path, is_page)
+    if not quiet:
+        say("\n".join(_summary(result.report)))
+    return result
+
+
+def check_writable(path: str | None, is_page: bool = False) -> None:
+    """Refuse before a long run what could not be saved after it."""
+    if path is None:
+        return
+    if is_page:
+        require_libraries()
+    found = target = os.path.abspath(os.path.expanduser(path))
+    while not os.path.exists(found):
+        found = os.path.dirname(found)
+    if os.path.isdir(target):
+        raise OutputError(f"Cannot write {path}: it is a folder. Name a file.")
+    if not os.access(found, os.W_OK) or (found != target and not os.path.isdir(found)):
+        raise OutputError(f"Cannot write {path}: {found} is not writable. Choose another path.")
+
+
+async def _watched(
+    engine: BaseEngine, job: Job, source: Any, options: Mapping[str, Any], show: Any
+) -> Result:
+    async with engine.start(job, source, **options) as run:
+        async for event in run.events():
+            show(event)
+        return await run.result()
+
+
+def _save(report: Report, path: str | None, is_page: bool) -> None:
+    if path is not None:
+        (report.to_html if is_page else report.to_json)(path)
+
+
+def _step_line(step: Step) -> str:
+    pairs = ", ".join(map(repr, step.pairs_out)) or "nothing"
+    given = f"{step.key!r} {step.values_in!r}"
+    if step.phase == "map":
+        given = ", ".join(map(repr, step.values_in)) or "cleanup()"
+    return printable(f"{step.task:9} {step.phase:8} {given} -> {pairs}")
+
+
+def _summary(report: Report) -> Iterator[str]:
+    first, last = report["stages"][0], report["stages"][-1]
+    side = "reduce" if last["options"]["reducers"] else "map"
+    yield (
+        f"Read {count_of(first['counters']['map_input_records'], 'record')}, shuffled "
+        f"{format_size(report['counters']['shuffle_wire_bytes'])} and wrote "
+        f"{count_of(last['counters'][f'{side}_output_records'], 'pair')} to "
+        f"{last['options']['output']} in {format_seconds(report['seconds']['total'])}."
+    )
+    yield paragraph(report.summary)
+    listed = {
+        "counters": [
+            f"{group}: {name} = {'not finite' if count is None else format(count, ',')}"
+            for group, counts in report["user_counters"].items()
+            for name, count in counts.items()
+        ],
+        "skipped records": [f"Skipped: {record['error']}" for record in report["skipped"]],
+    }
+    for name, lines in listed.items():
+        yield from map(printable, lines[:_MOST_LISTED])
+        if len(lines) > _MOST_LISTED:
+            yield f"The report lists all {len(lines):,} {name}."

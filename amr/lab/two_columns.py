@@ -1,0 +1,273 @@
+"""Reads the key and the number of each row of a table, for the built-in `aggregate`.
+
+A number's type depends on its own spelling and never on its neighbours, so integers stay exact and
+no split size changes the answer. Rows of integers and rows of floats travel in separate batches.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from amr.formats.columnar import parquet
+from amr.formats.delimited import csv
+from amr.formats.json_lines import jsonl
+from amr.formats.paths import InputFile, Paths
+from amr.formats.rows import columns_like, resolve_column
+from amr.formats.splitting import FileSource
+from amr.model.context import Context, Scope, entered, set_aside
+from amr.model.errors import InputError
+from amr.model.stores import Chunk, Split
+
+Place = Callable[[int], str]
+
+_FORMATS = {
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "parquet": "parquet",
+    "pq": "parquet",
+}
+_CHUNKS_SEARCHED = 64
+
+
+@dataclass(frozen=True)
+class Query:
+    """The arguments of `aggregate`."""
+
+    key: str
+    value: str | None
+    op: str
+    format: str | None
+    decimal: str
+    encoding: str
+    csv_arguments: Mapping[str, Any]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns to read."""
+        return [self.key] if self.value is None else [self.key, self.value]
+
+
+def pairs_of(batch: Any) -> tuple[Any, ...]:
+    """Return the keys and the values of a batch from `TwoColumns`."""
+    return tuple(
+        json.loads(f"[{','.join(column.to_pylist())}]") if name.endswith(".json") else column
+        for name, column in zip(batch.schema.names, batch.columns, strict=True)
+    )
+
+
+class TwoColumns(FileSource):
+    """Batches of `key` and `value`. A column that Arrow cannot hold exactly is JSON text."""
+
+    def __init__(self, paths: Paths, query: Query) -> None:
+        super().__init__(paths)
+        self._query = query
+        # Two spellings of one column must be asked for once.
+        names = [query.key] if columns_like(query.names[-1], [query.key]) else query.names
+        self._readers: dict[str, FileSource] = {
+            "csv": csv(
+                (), types=dict.fromkeys(names, str), encoding=query.encoding, **query.csv_arguments
+            ),
+            "jsonl": jsonl((), encoding=query.encoding),
+            "parquet": parquet((), columns=names),
+        }
+
+    def plan(self, split_bytes: int | None, mappers: int) -> list[Split]:
+        """List the files and cut them."""
+        splits = super().plan(split_bytes, mappers)
+        self._find_fields([split for split in splits if self._format(split.part.file) == "jsonl"])
+        return splits
+
+    def cut(self, file: InputFile, split_bytes: int) -> list[Split]:
+        """Cut a file as its format does."""
+        return list(self._readers[self._format(file)].cut(file, split_bytes))
+
+    def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
+        """Sample a split as its format does."""
+        return self._readers[self._format(split.part.file)].probes(split, count, size_bytes)
+
+    def chunks(self, split: Split) -> Iterator[Chunk]:
+        """Yield the rows of `batches` as dicts."""
+        return (replace(chunk, records=chunk.records.to_pylist()) for chunk in self.batches(split))
+
+    def batches(self, split: Split) -> Iterator[Chunk]:
+        """Yield batches of two columns."""
+        format = self._format(split.part.file)
+        reader = self._readers[format]
+        read, narrow = reader.batches, self._of_table
+        if format == "jsonl":  # Its batches would turn the integers of a mixed field into floats.
+            read, narrow = reader.chunks, self._of_objects
+        for chunk in read(split):
+            batches = narrow(chunk.records, chunk.place) if len(chunk.records) else [_batch([], [])]
+            for index, batch in enumerate(batches):
+                yield Chunk(batch, chunk.place, 0 if index else chunk.size_bytes)
+
+    def _format(self, file: InputFile) -> str:
+        name = file.name.lower().removesuffix(f".{file.codec}")
+        return self._query.format or _FORMATS.get(name.rpartition(".")[2], "csv")
+
+    def _find_fields(self, splits: list[Split]) -> None:
+        """An object may lack a field, so only a field that none has is a mistake."""
+        missing, seen = self._query.names, dict[str, None]()
+        chunks = (chunk for split in splits for chunk in self._readers["jsonl"].chunks(split))
+        # Bad lines are the mappers' to report or to skip.
+        with entered(Scope(Context({}, None, "plan", 1), may_skip=1 << 16)), suppress(InputError):
+            for chunk in islice(chunks, max(_CHUNKS_SEARCHED, len(splits))):
+                seen |= {name: None for row in chunk.records if type(row) is dict for name in row}
+                if not (missing := [name for name in missing if not columns_like(name, seen)]):
+                    return
+        if seen:
+            resolve_column(missing[0], list(seen), f"The input, from {splits[0].path} on,")
+
+    def _of_objects(self, rows: list[Any], place: Place) -> list[Any]:
+        try:
+            keys, *values = ([row[name] for row in rows] for name in self._query.names)
+        except (KeyError, TypeError):
+            keys, *values = ([_field(row, name) for row in rows] for name in self._query.names)
+        return [self._singly(keys, values[0] if values else [1] * len(keys), place)]
+
+    def _of_table(self, batch: Any, place: Place) -> list[Any]:
+        import pyarrow as pa
+
+        query, names = self._query, batch.schema.names
+        keys, values = (batch[resolve_column(query.names[at], names)] for at in (0, -1))
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        if query.value is None:
+            values = pa.repeat(1, len(keys))
+        elif query.op == "count":
+            values = values.is_valid().cast(pa.int64())
+        elif values.type in (pa.string(), pa.large_string(), pa.string_view()):
+            with suppress(pa.ArrowInvalid):
+                return _parsed_by_arrow(keys, values.cast(pa.string()), query.decimal)
+            return [self._singly(keys, values.to_pylist(), place)]
+        elif not self._takes(values.type):
+            raise InputError(
+                f"{place(0)}: the column {query.value!r} holds {values.type}, which has no "
+                f"{query.op}. Name a column of numbers."
+            )
+        return [pa.record_batch({"key": keys, "value": values})]
+
+    def _takes(self, kind: Any) -> bool:
+        from pyarrow import types
+
+        tests = [
+            types.is_integer,
+            types.is_floating,
+            types.is_decimal,
+            types.is_boolean,
+            types.is_null,
+        ]
+        if self._query.op in ("min", "max"):
+            tests.append(types.is_temporal)
+        return any(test(kind) for test in tests)
+
+    def _singly(self, keys: Any, values: list[Any], place: Place) -> Any:
+        """Check and convert each row. `keys` is an Arrow array, or a list of decoded JSON."""
+        query, is_json = self._query, isinstance(keys, list)
+        if query.op == "count":
+            values = [0 if value is None else 1 for value in values]
+        plain_keys = not is_json or {*map(type, keys)} <= {str, int, float, bool, type(None)}
+        if plain_keys and {*map(type, values)} <= {int, float, type(None)}:
+            return _batch(keys, values)
+        kept, numbers = [], []
+        for index, value in enumerate(values):
+            try:
+                if not plain_keys:
+                    _check_key(keys[index], query)
+                numbers.append(_number(value, query))
+                kept.append(index)
+            except ValueError as error:
+                set_aside(place(index), InputError(f"{place(index)}: {error}"))
+        if len(kept) < len(keys):
+            keys = (
+                [keys[index] for index in kept] if is_json else keys.take(kept or [0])[: len(kept)]
+            )
+        return _batch(keys, numbers)
+
+
+_NOT_AN_OBJECT = object()
+
+
+def _field(row: Any, name: str) -> Any:
+    if type(row) is not dict:
+        return _NOT_AN_OBJECT
+    return row[name] if name in row else next(map(row.get, columns_like(name, row)), None)
+
+
+def _check_key(key: Any, query: Query) -> None:
+    if key is _NOT_AN_OBJECT:
+        raise ValueError(f'the line is no object. Write one per line, as in {{"{query.key}": 1}}.')
+    if isinstance(key, list | dict):
+        raise ValueError(f"{key!r:.80} cannot be a key. Group by a field of text or numbers.")
+
+
+_spelled = partial(re.compile, flags=re.ASCII | re.IGNORECASE)
+_INTEGER = _spelled(r"[+-]?\d{1,4000}")
+_FLOATS = {
+    mark: _spelled(rf"[+-]?((\d+[{mark}]\d*|[{mark}]\d+)(e[+-]?\d+)?|\d+e[+-]?\d+|nan|inf(inity)?)")
+    for mark in ".,"
+}
+
+
+def _number(value: Any, query: Query) -> int | float | None:
+    if value is None or isinstance(value, int | float):
+        return int(value) if isinstance(value, bool) else value
+    text = value.strip().replace("\N{MINUS SIGN}", "-") if isinstance(value, str) else "?"
+    if not text:
+        return None
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOATS[query.decimal].fullmatch(text):
+        return float(text.replace(",", "."))
+    fix = "Fix the field, or pass over such rows with --skip-bad-records N."
+    if query.decimal == "." and _FLOATS[","].fullmatch(text):
+        fix = (
+            "If its comma is a decimal mark, add -p decimal=, and if it parts thousands, remove it."
+        )
+    raise ValueError(f"{value!r:.80} in the column {query.value!r} is not a number.\n{fix}")
+
+
+def _parsed_by_arrow(keys: Any, texts: Any, decimal: str) -> list[Any]:
+    """Return the rows of integers and those of floats, or raise `ArrowInvalid`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    # Arrow takes "0x1F" and "nan(1)" for numbers.
+    if any(map(bytes(texts.buffers()[2] or b"").__contains__, b"xX(" + b"." * (decimal == ","))):
+        raise pa.ArrowInvalid
+    if decimal == ",":
+        texts = pc.replace_substring(texts, ",", ".")
+    whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-")).fill_null(True)
+    batch, parts = pa.record_batch({"key": keys, "value": texts}), []
+    for rows, kind in ((whole, pa.int64()), (pc.invert(whole), pa.float64())):
+        if count := rows.true_count:
+            part = batch if count == len(batch) else batch.filter(rows)
+            parts.append(part.set_column(1, "value", part["value"].cast(kind)))
+    return parts
+
+
+def _batch(keys: Any, values: list[Any]) -> Any:
+    import pyarrow as pa
+
+    columns = {}
+    for name, column in (("key", keys), ("value", values)):
+        if isinstance(column, list) and len({*map(type, column)} - {type(None)}) <= 1:
+            with suppress(OverflowError, UnicodeEncodeError):
+                column = pa.array(column)
+        if isinstance(column, list):
+            columns[f"{name}.json"] = pa.array(list(map(_json, column)))
+        else:
+            columns[name] = column
+    return pa.record_batch(columns)
+
+
+def _json(item: Any) -> str:
+    is_number = type(item) is int or (type(item) is float and math.isfinite(item))
+    return repr(item) if is_number else json.dumps(item)
