@@ -2,28 +2,22 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Mapping, Set
-from enum import Enum
+from collections.abc import Hashable
 from typing import Any
 
-import cloudpickle
+from amr.model.forms import Narrow, frozen
 
 Pair = tuple[Any, Any]
 
 _TOLERANCE, _NARROW_TOLERANCE = 1e-7, 1e-3
 # A sum that cancels is off by a part of its terms, not of itself.
 _NEAR_ZERO = 1e-9
-_NAN = ("not a number",)
-
-
-class _Narrow(float):
-    """A number that was computed in fewer than 64 bits."""
 
 
 def first_difference(first: list[Pair], second: list[Pair]) -> tuple[int, Any] | None:
     """Return a pair that only one output has, after that output's index, or None."""
     outputs = first, second
-    forms = [[_frozen(pair) for pair in pairs] for pairs in outputs]
+    forms = [[frozen(pair) for pair in pairs] for pairs in outputs]
     ours, theirs = Counter(forms[0]), Counter(forms[1])
     # What is not exactly equal is sorted by its shape, which is all of it but its floats.
     by_shape: defaultdict[Hashable, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
@@ -45,7 +39,7 @@ def _unmatched(ours: list[Any], theirs: list[Any]) -> tuple[int, Any] | None:
         return [float(f"{number:.4e}") for number in entry[0]] + list(entry[0])
 
     def close(a: float, b: float) -> bool:
-        tolerance = _NARROW_TOLERANCE if isinstance(a, _Narrow) else _TOLERANCE
+        tolerance = _NARROW_TOLERANCE if isinstance(a, Narrow) else _TOLERANCE
         return math.isclose(a, b, rel_tol=tolerance, abs_tol=_NEAR_ZERO)
 
     candidates = deque(sorted(theirs, key=order))
@@ -57,33 +51,6 @@ def _unmatched(ours: list[Any], theirs: list[Any]) -> tuple[int, Any] | None:
         else:
             return 0, form
     return (1, candidates[0][1]) if candidates else None
-
-
-def _frozen(value: Any, narrow: bool = False) -> Hashable:
-    """Return a hashable form that is equal for equal values, and for NaNs."""
-    if value is None or isinstance(value, str | int | bytes | Enum | type):
-        return value
-    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
-        return _frozen(value.tolist(), value.dtype.name in ("float16", "float32", "complex64"))
-    if isinstance(value, float):
-        return _NAN if value != value else _Narrow(value) if narrow else value
-    if isinstance(value, complex):
-        return _frozen((value.real, value.imag), narrow)
-    if isinstance(value, tuple | list | deque):
-        return tuple([_frozen(item, narrow) for item in value])
-    if isinstance(value, Mapping):
-        return _unordered(value.items())
-    if isinstance(value, Set):
-        return _unordered(value)
-    if state := value.__getstate__():
-        return type(value).__name__, _frozen(state)
-    if isinstance(value, Hashable) and type(value).__eq__ is not object.__eq__:
-        return value if value == value else _NAN
-    return bytes(cloudpickle.dumps(value))
-
-
-def _unordered(items: Iterable[Any]) -> Hashable:
-    return tuple(sorted(map(_frozen, items), key=repr))
 
 
 def _shape(form: Hashable, floats: list[float]) -> Hashable:

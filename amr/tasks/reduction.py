@@ -15,6 +15,7 @@ from amr.tasks import kernels
 from amr.tasks.combining import Combining, sorted_pairs
 from amr.tasks.emitter import Emitter
 from amr.tasks.failures import blamed, blaming, short
+from amr.tasks.guard import Guard
 from amr.tasks.paging import LargeGroup
 from amr.tasks.stage import Stage, Tally
 from amr.tasks.tracing import traced
@@ -34,6 +35,7 @@ class Reduction:
     def run(self, groups: Iterable[Whole]) -> Iterator[Pairs]:
         """Yield the output for the groups of one partition."""
         reduce = self._stage.job.reduce
+        groups = Guard(self._stage).watching(groups)
         if reduce is None:
             yield from self._each(groups, self._unchanged)
         elif isinstance(reduce, Aggregator):
