@@ -114,11 +114,9 @@ class _InlineExecutor(Executor):
             if not known and (path := drawn_file(split)):
                 await aiofiles.os.remove(path)
         await self._call(rehearsal.end_maps)
-        if stage.needs_sample and options.partition == "spread":
+        for kind, work in rehearsal.after_maps().items():
             for _ in range(options.reducers):
-                await task("merge", rehearsal.merge)
-        for _ in range(options.reducers):
-            await task("reduce", rehearsal.reduce)
+                await task(kind, work)
 
     async def _call(self, work: Callable[[], None]) -> None:
         def guarded() -> None:

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
@@ -25,7 +25,7 @@ from amr.tasks.twins import twin_of
 
 
 class Rehearsal:
-    """Call `sample` if the stage needs one, `map` for each split, `end_maps`, then `reduce`s."""
+    """Call `sample` if the stage needs one, `map` for each split, `end_maps`, `after_maps`."""
 
     def __init__(self, stage: Stage, pulse: Pulse) -> None:
         self._stage = stage
@@ -79,8 +79,12 @@ class Rehearsal:
             self._close(worker)
         self._twins.clear()
 
-    def merge(self, partition: int) -> None:
-        """Combine one reducer's share of the hot keys."""
+    def after_maps(self) -> dict[str, Callable[[int], None]]:
+        """Return the kinds of task that are left, in order. Each is run for every partition."""
+        merges = self._stage.needs_sample and self._stage.options.partition == "spread"
+        return ({"merge": self._merge} if merges else {}) | {"reduce": self._reduce}
+
+    def _merge(self, partition: int) -> None:
         with self._task("merge", partition) as worker:
             header, send = Header(0, partition, next(self._attempts)), partial(self._send, worker)
             stage, segments = twin_of(self._stage), self._segments(partition, shared=True)
@@ -89,8 +93,7 @@ class Rehearsal:
             )
             self.outcome.commit(tally, stage.options)
 
-    def reduce(self, partition: int) -> None:
-        """Reduce one partition."""
+    def _reduce(self, partition: int) -> None:
         with self._task("reduce", partition):
             stage, segments = twin_of(self._stage), self._segments(partition, shared=False)
             tally = run_reduce(stage, partition, 1, segments, self._pulse)

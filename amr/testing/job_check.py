@@ -1,0 +1,178 @@
+"""Checks that a job's answer depends on its input alone."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from amr.engine.executor import shipped
+from amr.engine.pipeline import resolve
+from amr.model.aggregators import Aggregator
+from amr.model.context import Context, Pulse, Scope, entered
+from amr.model.copies import copy_of
+from amr.model.errors import CombinerError, TaskError, UsageError
+from amr.model.job import BlockReducer, Job
+from amr.model.options import name_of
+from amr.model.stores import Sink, Split
+from amr.tasks.kernels import has_kernel
+from amr.tasks.regrouping import COUNT_FIX, combined, known_fix, pairs_of
+from amr.tasks.stage import Stage
+from amr.tasks.twins import twin_of
+from amr.testing.aggregator_check import GROUPING_FIX, known_aggregator_fix
+from amr.testing.answers import Answer, shown, smallest
+from amr.testing.rehearsal import Rehearsal
+from amr.testing.settings import PLAIN, Setting, other_settings, plain_setting
+from amr.testing.specimens import Specimen, SpecimenSource, splits_of, take_specimens
+
+_OPTIONS = ("params", "reducers", "partition", "skip_bad_records")
+_SHAPE_FIX = (
+    "The combiner changes the type of the values. The reducer, and the combiner itself, may get "
+    "values from the map and from the combiner alike, so make both yield the same kind of value."
+)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a check that passed has covered."""
+
+    records: int
+    is_whole_input: bool
+    """False if `records` is a sample."""
+    settings: int
+
+    def __str__(self) -> str:
+        which = "all" if self.is_whole_input else "a sample of"
+        return f"The job gave one answer in {self.settings} settings, on {which} {self.records:,} records."
+
+
+def check_job(job: Job, records: Any, /, *, reorder: bool = True, **options: Any) -> Checked:
+    """Raise `CombinerError` if combining, splits, order, reducers or spills change the answer.
+
+    `records` is any input; of a large one, 1,000 records are used. `reorder=False` keeps their
+    order. The options `params`, `reducers`, `partition` and `skip_bad_records` hold in every run.
+    """
+    for name in options.keys() - _OPTIONS:
+        raise UsageError(f"check_job takes reorder, {', '.join(_OPTIONS)}, and not {name}.")
+    first, first_options = resolve(job, PLAIN, options)[0]
+    check = _Check(job, options)
+    for stage in check.stages(plain_setting(0)):
+        shipped(stage)
+    specimens, is_whole = take_specimens(records, first, first_options)
+    if not specimens:
+        raise UsageError("check_job needs records, best three or more for some key.")
+    plain = check.answer(plain_setting(len(specimens)), specimens)
+    settings = list(other_settings(job, len(specimens), reorder))
+    for setting in settings:
+        other = check.answer(setting, specimens)
+        if isinstance(other.error, CombinerError):
+            raise other.error
+        if not plain.agrees_with(other):
+            raise check.failure(setting, specimens, (plain, other)) from other.error
+    if plain.error:
+        raise plain.error
+    return Checked(len(specimens), is_whole, len(settings) + 1)
+
+
+class _Kept(Sink):
+    """Hands a part's pairs back as its receipt."""
+
+    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Any:
+        return [copy_of(pair) for pair in pairs]
+
+    def commit(self, receipts: Sequence[Any]) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class _Check:
+    job: Job
+    options: Mapping[str, Any]
+
+    def stages(self, setting: Setting) -> Iterator[Stage]:
+        for job, options in resolve(self.job, {**PLAIN, **setting.options}, self.options):
+            if setting.recombines and not isinstance(job.combiner, BlockReducer | None):
+                job = replace(job, combiner=_Recombining(job.combiner))
+            yield Stage(job, SpecimenSource(), _Kept(), options, None, guarded=setting.guarded)
+
+    def answer(self, setting: Setting, specimens: Sequence[Specimen]) -> Answer:
+        splits = splits_of(_laid_out(setting, specimens))
+        try:
+            for stage in self.stages(setting):
+                parts = _run(stage, splits)
+                splits = splits_of(
+                    [Specimen(0, pair, "a pair of the job before") for pair in part]
+                    for part in parts
+                )
+        except (TaskError, CombinerError) as error:
+            return Answer([], error)
+        return Answer([pair for part in parts for pair in part])
+
+    def failure(
+        self, setting: Setting, specimens: list[Specimen], answers: tuple[Answer, Answer]
+    ) -> CombinerError:
+        reference = plain_setting(len(specimens))
+        failing = [bool(answer.error) for answer in answers]
+
+        def fails(some: list[Specimen]) -> bool:
+            nonlocal answers
+            plain, other = self.answer(reference, some), self.answer(setting, some)
+            if plain.agrees_with(other) or [bool(plain.error), bool(other.error)] != failing:
+                return False
+            answers = plain, other
+            return True
+
+        least = smallest(specimens, fails)
+        groups = [[s.plain() for s in group] for group in _laid_out(setting, least)]
+        records = [specimen.plain() for specimen in least]
+        layout = "" if groups == [records] else f", as {', '.join(map(shown, groups))}"
+        return CombinerError(
+            f"The job gives two answers for the records {shown(records)}.\n"
+            f"  {reference.how}: {answers[0]}\n  {setting.how}{layout}: {answers[1]}\n"
+            f"{self._fix(setting, any(failing))}"
+        )
+
+    def _fix(self, setting: Setting, raised: bool) -> str:
+        for stage in self.stages(replace(setting, recombines=False)) if setting.combines else ():
+            job = twin_of(stage.job)
+            if isinstance(job.reduce, Aggregator):
+                if not has_kernel(job.reduce):
+                    return known_aggregator_fix(job.reduce) or GROUPING_FIX
+            elif job.combiner is not None:
+                with entered(Scope(Context(stage.options.params, None, "reduce-0", 1))):
+                    counts = known_fix(job.reduce, "key") == COUNT_FIX
+                    fix = known_fix(job.combiner, "key") or (COUNT_FIX if counts else None)
+                if raised or fix:
+                    return _SHAPE_FIX if raised else str(fix)
+        return setting.fix
+
+
+class _Recombining:
+    """A combiner that meets its own output, alone and beside a value from the map."""
+
+    def __init__(self, combiner: Any) -> None:
+        self._combiner = combiner
+        self.__name__ = name_of(combiner)
+
+    def __call__(self, key: Any, values: Sequence[Any]) -> list[tuple[Any, Any]]:
+        combine = partial(combined, self._combiner, key)
+        mixed = combine([*combine(combine(values[:-1])), values[-1]])
+        return pairs_of(self._combiner, key, mixed)
+
+
+def _laid_out(setting: Setting, specimens: Sequence[Specimen]) -> list[list[Specimen]]:
+    by_number = {specimen.number: specimen for specimen in specimens}
+    groups = ([by_number[n] for n in numbers if n in by_number] for numbers in setting.layout)
+    return list(filter(None, groups))
+
+
+def _run(stage: Stage, splits: Sequence[Split]) -> list[list[tuple[Any, Any]]]:
+    with Rehearsal(stage, Pulse()) as rehearsal:
+        if stage.needs_sample:
+            rehearsal.sample(splits)
+        for index, split in enumerate(splits):
+            rehearsal.map(index, split)
+        rehearsal.end_maps()
+        for work in rehearsal.after_maps().values():
+            for partition in range(stage.options.reducers):
+                work(partition)
+    return [part for _, part in sorted(rehearsal.outcome.tally.receipts.items())]
