@@ -21,7 +21,7 @@ from amr.model.job import Job
 from amr.model.options import Options
 from amr.model.stores import Sink
 from amr.report.figures import build_report
-from amr.tasks.stage import Stage
+from amr.tasks.stage import Stage, Step
 
 Plan = list[tuple[Job, Options]]
 
@@ -66,7 +66,8 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
         await output.begin(feed.paths)
         executor.watch(output.sink.leftovers() if output.sink else ())
 
-        measured, trace, receipts = [], [], []
+        measured, trace = [], []
+        receipts: list[Any] = []
         for number, (job, options) in enumerate(plan):
             if number:
                 feed = Feed(
@@ -80,7 +81,7 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
             outcome = await executor.run_stage(stage, feed, number)
             receipts = [receipt for _, receipt in sorted(outcome.tally.receipts.items())]
             measured.append(outcome.measurements(options if is_last else stage.options))
-            trace += outcome.tally.trace
+            trace += sorted(outcome.tally.trace, key=_task_order)
         executor.check_finished()
 
         pairs = None if output.sink else await _load(receipts)
@@ -90,8 +91,13 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
         return Result(pairs, report, trace)
 
 
+def _task_order(step: Step) -> tuple[str, int]:
+    kind, _, number = step.task.partition("-")
+    return kind, int(number)
+
+
 class _Output:
-    """The driver's calls to a sink. Each runs to its end, so that cancelling leaves no half state."""
+    """The driver's calls to a sink. Each runs to its end, so cancelling leaves no half state."""
 
     def __init__(self, options: Options) -> None:
         self._options = options

@@ -50,7 +50,7 @@ class StageDriver:
         self._site = site
         self._journal = journal
         self._faults = faults
-        self._id = int.from_bytes(os.urandom(2))
+        self._id = int.from_bytes(os.urandom(2)) | 0x8000  # One width, so wire bytes repeat.
         self._queue: asyncio.Queue[Any] = asyncio.Queue()
         self._crew = hire(self._queue.put_nowait)
         self._supply = Supply(feed, self._queue.put_nowait)
