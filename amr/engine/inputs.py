@@ -1,6 +1,5 @@
 """Turns whatever was given as input into a source and its splits."""
 
-import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
 from contextlib import aclosing
@@ -10,7 +9,7 @@ from typing import Any
 
 from amr.engine.drawing import Spooler, draw, draw_async, is_settled
 from amr.engine.result import Result
-from amr.engine.threads import UserThread
+from amr.engine.threads import in_user_thread
 from amr.formats.lines import text
 from amr.formats.listed import Listed
 from amr.formats.spool import SPLIT_BYTES, Spooled, SpoolSource
@@ -23,7 +22,7 @@ from amr.model.stores import Source, Split
 
 @dataclass
 class Feed:
-    """A stage's input: the splits known at the start, and those that are drawn as they are needed."""
+    """A stage's input: the splits known at the start, and those drawn as they are needed."""
 
     source: Source
     splits: list[Split] = field(default_factory=list)
@@ -51,11 +50,11 @@ async def open_input(
 ) -> Feed:
     """Plan the input. A missing file is refused here, before any worker starts."""
     if _is_paths(given):
-        given = await asyncio.to_thread(job.read or text, given)
+        given = await in_user_thread(partial(job.read or text, given))
     if isinstance(given, Result):
         given = given.pairs
     if isinstance(given, Source):
-        splits = await asyncio.to_thread(_plan, given, options)
+        splits = await in_user_thread(partial(_plan, given, options))
         return Feed(given, splits, paths=list({split.path: 0 for split in splits if split.path}))
     if isinstance(given, Union):
         feeds = {
@@ -101,11 +100,7 @@ async def _spool_each(listed: Listed, scratch: str) -> list[Split]:
     def spool(number: int, records: Iterable[Any]) -> Split:
         return Spooler(scratch, f"split {number}", None).fill(iter(records), is_settled(records))[0]
 
-    thread = UserThread()
-    try:
-        return await thread.call(partial(list, map(spool, range(len(listed.tasks)), listed.tasks)))
-    finally:
-        thread.close()
+    return await in_user_thread(lambda: [spool(*task) for task in enumerate(listed.tasks)])
 
 
 def _united(feeds: Mapping[str, Feed]) -> Feed:

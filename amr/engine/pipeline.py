@@ -8,12 +8,12 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-import aiofiles
+import aiofiles.threadpool
 
 from amr.engine.executor import Executor
 from amr.engine.inputs import Feed, open_input
 from amr.engine.result import Result
-from amr.engine.threads import to_the_end
+from amr.engine.threads import in_thread
 from amr.formats.files import Files
 from amr.formats.spool import SpoolSink, SpoolSource, Written, records_of, splits_of
 from amr.model.errors import AmrError, OutputError, UsageError
@@ -130,7 +130,7 @@ class _Output:
 
     async def _call(self, step: str, function: Any) -> None:
         try:
-            await to_the_end(asyncio.to_thread(function))
+            await in_thread(function)
         except AmrError:
             raise
         except Exception as error:
@@ -142,7 +142,9 @@ async def _load(parts: Sequence[Written]) -> list[tuple[Any, Any]]:
     pairs: list[tuple[Any, Any]] = []
     for part in parts:
         if part.block_bytes:
-            async with aiofiles.open(part.path, "rb") as file:
+            # A cancel in the middle of `aiofiles.open` would leave the file open.
+            with open(part.path, "rb") as opened:
+                file = aiofiles.threadpool.wrap(opened)
                 for size_bytes in part.block_bytes:
                     pairs += records_of(await file.read(size_bytes))
     return pairs

@@ -88,6 +88,8 @@ def set_aside(place: str, error: AmrError) -> None:
     scope = current_scope()
     if scope is None or not scope.may_skip:
         raise error
+    if scope.stage and isinstance(error.__cause__, scope.stage.options.retry_types):
+        raise error  # A passing failure: the record itself may be good.
     if len(scope.skipped) >= scope.may_skip:
         error.args = (f"More than skip_bad_records={scope.may_skip} records failed.\n{error}",)
         raise error

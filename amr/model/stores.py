@@ -112,11 +112,18 @@ class Sink(ABC):
 
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Any, int]:
         """Stage one part, and return its receipt and its size in bytes."""
-        return self.write(part, attempt, chain.from_iterable(blocks)), 0
+        return self.write(part, attempt, _beating(chain.from_iterable(blocks))), 0
 
     def finish(self, receipts: Sequence[Any], report_json: str) -> None:
         """Commit, with the run's report at hand."""
         self.commit(receipts)
+
+
+def _beating(pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+    """A sink that takes pairs slowly is making progress."""
+    for pair in pairs:
+        beat()
+        yield pair
 
 
 def numbered(name: str, first: int) -> Callable[[int], str]:

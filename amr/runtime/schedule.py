@@ -68,6 +68,8 @@ class Schedule:
         self._committed: list[int] = []
         self._done: set[str] = set()
         """The reducers that have finished the present phase."""
+        self._given: dict[str, list[str]] = {}
+        """The tasks given to each living worker, in the order in which it runs them."""
         self._tries: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
 
@@ -111,8 +113,10 @@ class Schedule:
         self._busy.discard(worker)
         numbers = [number for number, attempt in self._live.items() if attempt.worker == worker]
         tasks = [task for number in numbers for task in self._live.pop(number).tasks]
-        names = [task.name for task in tasks]
-        started = names.index(lost.running) + 1 if lost.running in names else 1
+        # Attempts may commit out of order, so the last task started need not be among these.
+        given = self._given.pop(worker, [])
+        begun = set(given[: given.index(lost.running) + 1] if lost.running in given else ())
+        started = max(1, sum(task.name in begun for task in tasks))
         for task in tasks[started:]:
             self._tries[task.name] -= 1
         for task in tasks:
@@ -196,6 +200,7 @@ class Schedule:
         number = next(self._numbers) if number is None else number
         attempt = self._live.setdefault(number, _Attempt(worker))
         attempt.tasks += tasks
+        self._given.setdefault(worker, []).extend(task.name for task in tasks)
         attempt.closed = True
         if self.phase is Phase.MAP and self._policy.pools_splits and tasks:
             attempt.size_bytes += sum(self._sizes[task.index] for task in tasks)

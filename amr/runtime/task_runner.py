@@ -89,7 +89,7 @@ class TaskRunner:
     def _run_whole(self, order: m.Work, task: Task) -> Any:
         stage, pulse = self._stage, self._pulse
         if task.kind == "sample":
-            return plan_partitioner(stage, unpack(order.splits), pulse)
+            return plan_partitioner(stage, unpack(order.splits), pulse, task.attempt)
         assert self._inbox is not None
         segments = self._inbox.segments(set(order.inputs), order.segments, task.kind == "merge")
         if task.kind == "merge":

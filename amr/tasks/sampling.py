@@ -42,10 +42,13 @@ class _Sample:
     weights: Numbers
 
 
-def plan_partitioner(stage: Stage, splits: Sequence[Split], pulse: Pulse) -> Partitioner:
+def plan_partitioner(
+    stage: Stage, splits: Sequence[Split], pulse: Pulse, attempt: int = 1
+) -> Partitioner:
     """Return the partitioner that every attempt of the stage will use."""
     options = stage.options
-    batch = _sample_keys(replace(stage, options=replace(options, trace=False)), splits, pulse)
+    untraced = replace(stage, options=replace(options, trace=False))
+    batch = _sample_keys(untraced, splits, pulse, attempt)
     if batch is None:
         return ByRange([])
     weights = batch.row_weights
@@ -57,7 +60,7 @@ def plan_partitioner(stage: Stage, splits: Sequence[Split], pulse: Pulse) -> Par
     return _placement(_Sample(batch, weights), options.reducers, options.partition == "spread")
 
 
-def _sample_keys(stage: Stage, splits: Sequence[Split], pulse: Pulse) -> Batch | None:
+def _sample_keys(stage: Stage, splits: Sequence[Split], pulse: Pulse, attempt: int) -> Batch | None:
     rng = random.Random(0)
     chosen = list(enumerate(splits))
     if len(chosen) > _MOST_SPLITS:
@@ -71,7 +74,7 @@ def _sample_keys(stage: Stage, splits: Sequence[Split], pulse: Pulse) -> Batch |
         probed_bytes = sum(probe.size_bytes for probe in probes)
         tally = Tally()
         mapping = Mapping(stage, tally, pulse)
-        with entered(stage.scope(f"map-{index}", 1, split.path, tally, pulse)):
+        with entered(stage.scope(f"map-{index}", attempt, split.path, tally, pulse)):
             chunks = (chunk for probe in probes for chunk in mapping.chunks(probe))
             kept, stride = _thinned(chunks, max(100, int(_RECORDS * share)), rng)
             weight = stride * (split.size_bytes / probed_bytes if probed_bytes else 1)
@@ -129,7 +132,7 @@ def _place_of_row(place: Callable[[int], str], rows: list[int], index: int) -> s
 
 
 def _ranges(sample: _Sample, reducers: int) -> ByRange:
-    """Cut between distinct keys, sharing out what is left each time, so a hot key spoils one cut."""
+    """Cut between distinct keys, sharing out what is left, so a hot key spoils only one cut."""
     before = np.concatenate([[0], np.cumsum(sample.weights)])
     points, row = [], 0
     for left in range(reducers, 1, -1):
