@@ -98,7 +98,7 @@ class Guard:
             yield 0, batch.values.slice(0, 1)
 
     def _changes(self, batch: Batch) -> list[int]:
-        """Find values that differ from the next of their key, as a mean of equal values is right."""
+        """Find values that differ from the next of their key: a mean of equal ones is right."""
         count = min(batch.records, self._to_scan)
         self._to_scan -= count
         differs = np.zeros(max(0, count - 1), bool)
@@ -152,7 +152,8 @@ class Guard:
         if any(frozen(answers()) != frozen(first) for _ in range(_REPEATS)):
             return None
         return (
-            f"The combiner {name_of(self._job.combiner)} changes the answer for the key {short(key)}.\n"
+            f"The combiner {name_of(self._job.combiner)} changes the answer "
+            f"for the key {short(key)}.\n"
             f"It makes {short(partial[0])} of the sample {short(values)}, but {short(partial[1])} "
             f"when {short(parts[0])} and {short(parts[1])} are combined first.\n"
             f"{known_fix(self._combiner, key) or GENERAL_FIX}"

@@ -1,4 +1,4 @@
-"""Tools for testing jobs. Names load on first use, as pytest imports this package at every start."""
+"""Tools for testing jobs. Names load on first use, as every pytest run imports this package."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -42,7 +42,8 @@ class Checked:
 
     def __str__(self) -> str:
         which = "all" if self.is_whole_input else "a sample of"
-        return f"The job gave one answer in {self.settings} settings, on {which} {self.records:,} records."
+        records = f"{which} {self.records:,} records"
+        return f"The job gave one answer in {self.settings} settings, on {records}."
 
 
 def check_job(job: Job, records: Any, /, *, reorder: bool = True, **options: Any) -> Checked:

@@ -23,6 +23,9 @@ from amr.tasks.spill import Place
 from amr.tasks.stage import Stage
 from amr.tasks.twins import twin_of
 
+_RUN = 0x8000
+"""As wide in a header as the number of a real run, so that wire bytes agree."""
+
 
 class Rehearsal:
     """Call `sample` if the stage needs one, `map` for each split, `end_maps`, `after_maps`."""
@@ -65,7 +68,10 @@ class Rehearsal:
         """Map one split."""
         with self._task("map", index) as worker:
             if worker not in self._open:
-                header, send = Header(0, index, next(self._attempts)), partial(self._send, worker)
+                header, send = (
+                    Header(_RUN, index, next(self._attempts)),
+                    partial(self._send, worker),
+                )
                 self._open[worker] = MapAttempt(
                     self._twins[worker], self._partitioner, header, send, self._pulse
                 )
@@ -86,7 +92,10 @@ class Rehearsal:
 
     def _merge(self, partition: int) -> None:
         with self._task("merge", partition) as worker:
-            header, send = Header(0, partition, next(self._attempts)), partial(self._send, worker)
+            header, send = (
+                Header(_RUN, partition, next(self._attempts)),
+                partial(self._send, worker),
+            )
             stage, segments = twin_of(self._stage), self._segments(partition, shared=True)
             tally = run_merge(
                 stage, self._partitioner, (partition, 1), segments, header, send, self._pulse

@@ -1,5 +1,7 @@
+import functools
 import heapq
 import math
+import operator
 import random
 import statistics
 from collections import Counter
@@ -145,7 +147,7 @@ LAWFUL = {
         [[n] for n in range(4)],
     ),
     "changes its values": (
-        both(lambda v: [v[0].update(more) for more in v[1:]] and v[0] or v[0]),
+        both(lambda v: functools.reduce(operator.iadd, v)),
         [Counter(a=n) for n in range(1, 7)],
     ),
 }

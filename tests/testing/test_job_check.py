@@ -93,7 +93,7 @@ def test_the_message_has_the_input_and_both_answers():
 
 
 def test_it_misses_nothing_that_the_guard_would_find():
-    with pytest.raises(amr.CombinerError, match="amr.Mean"):
+    with pytest.raises(amr.CombinerError, match=r"amr\.Mean"):
         check_job(job_of(statistics.mean), [("a", 1), ("a", 9)])
 
 
@@ -169,7 +169,7 @@ def test_batches_keep_the_types_of_their_source(tmp_path):
         return batch["k"], pc.add(batch["n"], 1).fill_null(0)
 
     assert check_job(amr.Job(map_batches=columns, reduce=amr.Mean()), source).records == 4
-    with pytest.raises(amr.CombinerError, match="{'k': 'a', 'n': 12}"):
+    with pytest.raises(amr.CombinerError, match="'k': 'a', 'n': 12"):
         check_job(job_of(statistics.mean, map_batches=columns), source)
 
 
@@ -194,7 +194,7 @@ def test_wrong_use_is_refused():
         check_job(job_of(sum), [])
     with pytest.raises(amr.UsageError, match="not output"):
         check_job(job_of(sum), PAIRS, output="out")
-    with pytest.raises(amr.UsageError, match="must be an amr.Job"):
+    with pytest.raises(amr.UsageError, match=r"must be an amr\.Job"):
         check_job(sum, PAIRS)
     with pytest.raises(amr.UsageError, match="cannot be sent"):
         check_job(amr.Job(map=lambda pair: lock and [pair]), PAIRS)
