@@ -2,11 +2,12 @@
 
 import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, TypeVar
 
 from amr.lab.outputs import first_difference
+from amr.model.forms import frozen
 
 T = TypeVar("T")
 
@@ -32,8 +33,25 @@ class Answer:
             return bool(self.error and other.error)
         return first_difference(self.pairs, other.pairs) is None
 
+    def agrees_loosely_with(self, other: "Answer") -> bool:
+        """The same, with the order within lists aside too: joining lists is a lawful combiner."""
+        if self.agrees_with(other):
+            return True
+        ours, theirs = (replace(one, pairs=_with_sorted_lists(one.pairs)) for one in (self, other))
+        return ours.agrees_with(theirs)
+
     def __str__(self) -> str:
         return str(self.error).partition("\n")[0] if self.error else shown(self.pairs)
+
+
+def _with_sorted_lists(item: Any) -> Any:
+    if isinstance(item, list):
+        return sorted(map(_with_sorted_lists, item), key=lambda inner: repr(frozen(inner)))
+    if isinstance(item, tuple):
+        return tuple(map(_with_sorted_lists, item))
+    if isinstance(item, dict):
+        return {name: _with_sorted_lists(inner) for name, inner in item.items()}
+    return item
 
 
 def smallest(items: list[T], fails: Callable[[list[T]], bool]) -> list[T]:

@@ -67,7 +67,7 @@ def check_job(job: Job, records: Any, /, *, reorder: bool = True, **options: Any
         other = check.answer(setting, specimens)
         if isinstance(other.error, CombinerError):
             raise other.error
-        if not plain.agrees_with(other):
+        if not plain.agrees_loosely_with(other):
             raise check.failure(setting, specimens, (plain, other)) from other.error
     if plain.error:
         raise plain.error
@@ -117,7 +117,8 @@ class _Check:
         def fails(some: list[Specimen]) -> bool:
             nonlocal answers
             plain, other = self.answer(reference, some), self.answer(setting, some)
-            if plain.agrees_with(other) or [bool(plain.error), bool(other.error)] != failing:
+            raised = [bool(plain.error), bool(other.error)]
+            if raised != failing or plain.agrees_loosely_with(other):
                 return False
             answers = plain, other
             return True

@@ -62,6 +62,7 @@ WRONG = {
     "subtraction": (job_of(lambda v: v[0] - sum(v[1:])), 3, "Subtraction"),
     "first": (job_of(lambda v: v[0]), 2, "first or last"),
     "first, with no combiner": (job_of(None, lambda v: v[0]), 2, "reorder=False"),
+    "order in a string": (job_of(None, lambda v: " ".join(map(str, v))), 2, "sort the values"),
     "type for the reducer": (job_of(lambda v: (sum(v), len(v)), mean_of_pairs), 1, "the type"),
     "type for itself": (job_of(lambda v: str(sum(v)), lambda v: sum(map(int, v))), 1, "the type"),
     "state on self": (amr.Job(reduce=RunningTotal()), 2, "shared between keys"),
@@ -115,6 +116,7 @@ RIGHT = {
         map=lambda pair: [(pair[0], Counter([pair[1]]))], reduce=amr.Fold(operator.iadd)
     ),
     "first in order": job_of(None, lambda v: v[0], order_by=lambda value: -value),
+    "joined lists": job_of(lambda v: [n for ns in v for n in ns], map=lambda p: [(p[0], [p[1]])]),
     "variance": amr.Job(reduce=amr.Variance()),
     "spread": amr.Job(reduce=amr.Sum(), partition="spread"),
     "no reducer": amr.Job(),
@@ -132,7 +134,7 @@ def test_a_lawful_job_passes(name):
 
 def test_the_caller_can_fix_what_a_job_relies_on():
     assert check_job(amr.Job(reduce=RunningTotal()), PAIRS, reducers=1)
-    assert check_job(job_of(None, list), PAIRS, reorder=False)
+    assert check_job(job_of(None, tuple), PAIRS, reorder=False)
     scaled = amr.Job(map=lambda pair: [(pair[0], amr.context().params["n"])], reduce=amr.Sum())
     assert check_job(scaled, PAIRS[:1], params={"n": 2})
 
