@@ -70,7 +70,8 @@ else:
         "lab.prediction": "predict",
         "model.aggregators": "Aggregator Count Distinct Fields Fold Max Mean Min Sum Top Variance",
         "model.context": "context counter",
-        "model.errors": "AmrError CombinerError InputError OutputError TaskError UsageError WorkerLost",
+        "model.errors": "AmrError CombinerError InputError OutputError "
+        "TaskError UsageError WorkerLost",
         "model.events": "Progress TaskCommitted TaskFailed TaskStarted",
         "model.job": "Job Mapper Reducer",
         "model.network": "Network",

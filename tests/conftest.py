@@ -5,6 +5,8 @@ import pytest
 import uvloop
 from hypothesis import HealthCheck, settings
 
+import amr
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -25,3 +27,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public sample data is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def engine():
+    with amr.Engine(mappers=2) as warm:
+        yield warm

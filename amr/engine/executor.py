@@ -78,7 +78,7 @@ class Executor(ABC):
         """See to it, if possible, that these folders go even if the driver is killed."""
 
     def check_finished(self) -> None:  # noqa: B027
-        """Raise if the run as a whole went wrong. Called after the last stage, before the commit."""
+        """Raise if the run as a whole went wrong. Called just before the commit."""
 
 
 def shipped(stage: Stage) -> bytes:

@@ -6,8 +6,9 @@ from typing import Any, BinaryIO
 
 from amr.formats.limits import BLOCK_BYTES
 from amr.formats.paths import InputFile, Paths, open_file, reading
-from amr.formats.rows import refuse_repeats, resolve_column, rows_of
+from amr.formats.rows import refuse_repeats, resolve_column
 from amr.formats.splitting import FileSource, spread
+from amr.model.columns import rows_of
 from amr.model.errors import InputError, UsageError
 from amr.model.stores import Chunk, Split
 

@@ -10,9 +10,8 @@ from amr.formats.csv_layout import Layout, Reading, layout_of
 from amr.formats.decoding import Encoding
 from amr.formats.limits import BLOCK_BYTES
 from amr.formats.paths import InputFile, Paths, is_url
-from amr.formats.rows import rows_of
 from amr.formats.splitting import FileSource, spread
-from amr.model.columns import as_list, record_batch
+from amr.model.columns import as_list, record_batch, rows_of
 from amr.model.context import set_aside
 from amr.model.errors import InputError, UsageError
 from amr.model.stores import Chunk, Split

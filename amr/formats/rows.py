@@ -1,20 +1,9 @@
-"""Rows with named fields: building them from columns, and finding a name as a user typed it."""
+"""Finds a column by its name as a user typed it."""
 
-from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import repeat
-from operator import setitem
 from typing import Any
 
 from amr.model.errors import InputError
-
-
-def rows_of(names: Sequence[str], columns: Iterable[list[Any]], count: int) -> list[dict[str, Any]]:
-    """Return a dict for each row. Filling a column at a time beats `dict(zip(...))` per row."""
-    rows = list(map(dict.copy, repeat(dict.fromkeys(names), count)))
-    for name, column in zip(names, columns, strict=True):
-        deque(map(setitem, rows, repeat(name), column), maxlen=0)
-    return rows
 
 
 def columns_like(name: str, header: Iterable[Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reducers that bring their own combiner. These definitions are what the fast kernels must match."""
+"""Reducers that bring their own combiner. The fast kernels must match these definitions."""
 
 import heapq
 import math

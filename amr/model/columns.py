@@ -1,7 +1,10 @@
 """Blocks of records and pairs, as sources and sinks exchange them with tasks."""
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from operator import setitem
 from typing import Any
 
 from amr.model.errors import InputError
@@ -13,7 +16,7 @@ or null, whose `to_pylist()` gives exactly the user's objects."""
 
 def as_list(column: Column) -> list[Any]:
     """Return a column's objects."""
-    return column if isinstance(column, list) else column.to_pylist()  # type: ignore[no-any-return]
+    return column if isinstance(column, list) else column.to_pylist()
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,14 @@ class Pairs:
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return zip(as_list(self.keys), as_list(self.values), strict=True)
+
+
+def rows_of(names: Sequence[str], columns: Iterable[list[Any]], count: int) -> list[dict[str, Any]]:
+    """Return a dict for each row. Filling a column at a time beats `dict(zip(...))` per row."""
+    rows = list(map(dict.copy, repeat(dict.fromkeys(names), count)))
+    for name, column in zip(names, columns, strict=True):
+        deque(map(setitem, rows, repeat(name), column), maxlen=0)
+    return rows
 
 
 def record_batch(records: list[Any], place: Callable[[int], str]) -> Any:

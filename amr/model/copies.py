@@ -22,7 +22,7 @@ _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", 
 
 def copy_of(item: Any) -> Any:
     """Return the item as it is now."""
-    kind = type(item)
+    kind: Any = type(item)
     if kind is tuple:
         return item if _all_atoms(map(type, item)) else tuple(map(copy_of, item))
     if kind in ATOMS:

@@ -33,9 +33,7 @@ class CombinerError(AmrError):
     """A combiner or aggregator changes the job's answer."""
 
 
-ERRORS_BY_NAME: dict[str, type[AmrError]] = {
-    error.__name__: error for error in (AmrError, *AmrError.__subclasses__())
-}
+ERRORS_BY_NAME = {error.__name__: error for error in AmrError.__subclasses__()}
 
 
 @contextmanager

@@ -92,7 +92,7 @@ def _encode(keys: Column, depth: int) -> _Encoded:
     if not isinstance(keys, list):
         return _encode_array(keys)
     if len(keys) > _FEW and depth < _DEEPEST_COLUMNS:
-        kind = type(keys[0])
+        kind: Any = type(keys[0])
         if countOf(map(type, keys), kind) != len(keys):
             return _encode_by_class(keys, type, depth)
         if kind is tuple or (is_named_tuple(kind) and kind.__eq__ is tuple.__eq__):

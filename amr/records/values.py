@@ -6,7 +6,8 @@ shape are an array per field. Anything else is an array of pickles.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, repeat
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from amr.model.columns import Column
+from amr.model.columns import Column, rows_of
 from amr.model.copies import is_named_tuple, is_plain_dataclass
 from amr.records.arrays import BINARY, TEXT, Array, Numbers, offsets_of, take
 from amr.records.pickling import pack, unpack
@@ -132,15 +133,15 @@ class Values:
             items: list[Any] = self.arrays[0].to_pylist()
             return items if self.shape == NATIVE else list(map(unpack, items))
         kind, names, _ = self.shape
-        rows: Iterator[Any] = zip(*[field.to_list() for field in self.fields()], strict=True)
+        columns = [field.to_list() for field in self.fields()]
         if issubclass(kind, tuple):
-            return list(rows if kind is tuple else map(tuple.__new__, repeat(kind), rows))
-        rows = map(zip, repeat(names), rows)
+            tuples = zip(*columns, strict=True)
+            return list(tuples if kind is tuple else map(tuple.__new__, repeat(kind), tuples))
+        rows = rows_of(names, columns, len(self))
         if kind is dict:
-            return list(map(dict, rows))
-        objects: list[Any] = list(map(object.__new__, repeat(kind, len(self))))
-        for item, row in zip(objects, rows, strict=True):
-            item.__dict__.update(row)
+            return rows
+        objects: list[Any] = list(map(object.__new__, repeat(kind, len(rows))))
+        deque(map(object.__setattr__, objects, repeat("__dict__"), rows), maxlen=0)
         return objects
 
     @cached_property

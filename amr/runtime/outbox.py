@@ -49,7 +49,7 @@ class Outbox:
 
     def __init__(self, wiring: Wiring, limit_bytes: int, throttled: bool) -> None:
         self._wiring = wiring
-        self._limit_bytes = limit_bytes
+        self._limit_bytes = max(limit_bytes, 1)
         self._throttled = throttled
         self._room = threading.Condition()
         self._held_bytes = 0

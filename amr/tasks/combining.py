@@ -93,11 +93,14 @@ class Combining:
             marks = kernels.Marks(groups.codes(), len(groups))
             states = kernels.fold(aggregator, groups.values, marks, groups.combined)
         if states is None:
-            one = partial(
-                *((reduce, aggregator.merge) if groups.combined else (state_of, aggregator))
-            )
+
+            def state(_: Any, values: Sequence[Any]) -> Any:
+                if groups.combined:
+                    return reduce(aggregator.merge, values)
+                return state_of(aggregator, values)
+
             parts = [
-                self._values(self.each_group(rows, lambda _, values: one(values), phase), phase)
+                self._values(self.each_group(rows, state, phase), phase)
                 for rows in groups.arranged().whole_row_blocks(self._stage.block_bytes)
             ]
             states = Values.concat(parts)

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from operator import length_hint
 from typing import Any
 
+from amr.formats.rows import column_hint
 from amr.model.columns import Column, Pairs
 from amr.model.context import Pulse, set_aside
 from amr.model.copies import ATOMS, copy_of, rough_size
@@ -56,8 +57,10 @@ class Emitter:
             try:
                 values = _gather(islice(pairs, wanted), keys)
             except USER_FAILURES as error:
-                where = place(len(items) - length_hint(cursor) - 1)
-                failure = self.failure(function, where, error)
+                index = len(items) - length_hint(cursor) - 1
+                failure = self.failure(function, place(index), error)
+                if hint := column_hint(error, items[index]):
+                    failure.args = (f"{failure}\n{hint}",)
                 raise failure from failure.__cause__
             self._pulse.beats += 1
             if keys:

@@ -34,6 +34,8 @@ def task_error(doing: str, error: BaseException) -> AmrError:
     headline = f"{type(error).__name__}: {trace}".removesuffix(": ")
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(_PACKAGE)]
     details = "".join(trace.format()) if trace.stack else ""
+    if isinstance(error, RecursionError) and not details:
+        headline = "a value is nested too deeply to pickle. Keep it within 200 levels."
     message = f"{doing}: {headline[:2000]}\n{details[-_MOST_MESSAGE_CHARACTERS:]}"
     failure = TaskError(message.rstrip())
     failure.__cause__ = error

@@ -52,4 +52,5 @@ def _mix(words: Numbers) -> Numbers:
     for mixer in _MIXERS:
         words ^= words >> np.uint64(31)
         words *= mixer
-    return words ^ words >> np.uint64(31)
+    words ^= words >> np.uint64(31)
+    return words

@@ -26,7 +26,9 @@ class MapBuffer:
         self._tables: list[Batch] = []
         self._raw_bytes = self._table_bytes = 0
         network = stage.options.links
-        self._bytes_per_s = network and min(map(network.host_bytes_per_s, stage.options.hosts))
+        self._bytes_per_s = None
+        if network is not None:
+            self._bytes_per_s = min(map(network.host_bytes_per_s, stage.options.hosts))
 
     def add(self, batch: Batch) -> None:
         """Take some pairs."""

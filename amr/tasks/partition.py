@@ -63,7 +63,8 @@ class ByFunction(Partitioner):
     function: Callable[[Any, int], int]
 
     def assign(self, batch: Batch, reducers: int) -> Numbers:
-        keys, partitions = as_list(batch.user_keys()), []
+        keys = as_list(batch.user_keys())
+        partitions: list[int] = []
         with blaming(lambda: f"partition failed at key {short(keys[len(partitions)])}"):
             for key in keys:
                 number = self.function(key, reducers)
@@ -72,7 +73,8 @@ class ByFunction(Partitioner):
                     or not 0 <= number < reducers
                 ):
                     raise TaskError(
-                        f"{name_of(self.function)}() returned {short(number)} for key {short(key)}.\n"
+                        f"{name_of(self.function)}() returned {short(number)} "
+                        f"for key {short(key)}.\n"
                         f"A partitioner returns an int from 0 to {reducers - 1}."
                     )
                 partitions.append(number)

@@ -75,7 +75,7 @@ def test_mixed_types_have_the_documented_order():
         (),
         some.Place(1, 1),
     ]
-    assert sorted(reversed(ordered), key=encode_key) == ordered
+    assert sorted(ordered[::2] + ordered[1::2], key=encode_key) == ordered
 
 
 def test_deep_nesting_is_refused():
