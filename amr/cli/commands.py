@@ -1,12 +1,12 @@
 """The commands and their help. Each loads what it needs when it is called."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
 import amr
-from amr.cli.flags import CompareFlags, NetworkFlags, ParamFlags, ReportFile, RunFlags, options_of
+from amr.cli.flags import CheckFlags, CompareFlags, NetworkFlags, ReportFile, RunFlags, options_of
 from amr.cli.workspace import workspace
 from amr.model.errors import UsageError
 
@@ -148,21 +148,19 @@ def check(
     job: JobName,
     /,
     *inputs: Input,
-    flags: ParamFlags = None,
-    records: Annotated[int, Parameter(help="Records to check with. Default: 1000.")] = 1000,
+    flags: CheckFlags = None,
+    no_reorder: Annotated[bool, Parameter(help="Keep the order of the records.")] = False,
     encoding: Encoding = None,
 ) -> None:
     """Check that a job's answer does not depend on combining, splits, order or reducers."""
     from amr.cli.loading import load_job, opened_input
-    from amr.cli.sampling import some_records
+    from amr.testing.job_check import check_job
 
     with workspace() as space:
-        options: dict[str, Any] = options_of(flags)
+        options = options_of(flags)
         loaded = load_job(job, options.get("params", {}), encoding)
         with opened_input(inputs, space) as source:
-            sample = some_records(loaded, source, records, space.scratch)
-        amr.testing.check_job(loaded, sample, **options)
-        space.print(f"{job} gave one answer under every setting tried, on {len(sample):,} records.")
+            space.print(check_job(loaded, source, reorder=not no_reorder, **options))
 
 
 @app.command(sort_key=6)

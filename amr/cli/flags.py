@@ -79,7 +79,7 @@ def _flags(names: Sequence[str]) -> Any:
 RunFlags: Any = _flags(list(_HELP))
 CompareFlags: Any = _flags([n for n in _HELP if _GROUPS.get(n) is not _OUTPUT and n != "trace"])
 NetworkFlags: Any = _flags(["network", *_NETWORK_HELP])
-ParamFlags: Any = _flags(["params"])
+CheckFlags: Any = _flags(["params", "reducers", "partition", "skip_bad_records"])
 
 ReportFile = Annotated[
     str | None, Parameter(group=_OUTPUT, help="Save the report as JSON, or as a page if *.html.")

@@ -49,7 +49,7 @@ def load_job(name: str, params: Mapping[str, str], encoding: str | None = None) 
 
 @contextmanager
 def opened_input(names: Sequence[str], space: Workspace) -> Iterator[Any]:
-    """Yield the paths for a job's `read`. A retry must be able to read again, so pipes are saved."""
+    """Yield the paths for a job's `read`. Pipes are saved, as a retry must read again."""
     if not names:
         raise UsageError(
             "Name the input after the job: files, folders, globs, URLs or - for stdin."

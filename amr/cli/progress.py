@@ -1,4 +1,4 @@
-"""Progress bars on standard error. They are drawn only on events, so no thread disturbs a timing."""
+"""Progress bars on standard error. Only events draw them, so no thread disturbs a timing."""
 
 import sys
 import time

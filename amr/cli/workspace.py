@@ -1,4 +1,4 @@
-"""What a command that runs jobs holds: its engine, a scratch folder and the real standard output."""
+"""What a command that runs jobs holds: its engine, a scratch folder and the real stdout."""
 
 import os
 import sys
@@ -15,7 +15,7 @@ _current: ContextVar["Workspace"] = ContextVar("amr workspace")
 
 
 class Workspace:
-    """While it is open, descriptor 1 is standard error, so no user's `print` can reach the pairs."""
+    """While it is open, descriptor 1 is standard error, so no `print` can reach the pairs."""
 
     def __init__(self, stack: ExitStack, stdout: int) -> None:
         self._stack = stack

@@ -54,7 +54,7 @@ def aggregate(
     encoding: str = "utf-8",
     **csv_arguments: Any,
 ) -> Job:
-    """Return the job for SQL's `SELECT key, op(value) GROUP BY key` over CSV, JSON Lines or Parquet.
+    """Return the job `SELECT key, op(value) GROUP BY key` over CSV, JSON Lines or Parquet.
 
     `op` is count, sum, min, max or mean; left out, it is sum, or count if there is no `value`.
     `format` is that of the input, if its suffix does not say. Other arguments go to `amr.csv`.

@@ -1,0 +1,213 @@
+"""The driver's side of a run on Spark: each stage becomes map tasks, a shuffle and reduce tasks."""
+
+import asyncio
+import os
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from itertools import chain
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from amr.engine.base import BaseEngine
+from amr.engine.executor import Emit, Executor, Outcome, shipped
+from amr.engine.inputs import Feed, drawn_file
+from amr.engine.pipeline import Plan
+from amr.engine.threads import to_the_end
+from amr.formats.spool import SpoolSink
+from amr.model.errors import UsageError, WorkerLost, writing_to
+from amr.model.events import Progress, TaskCommitted
+from amr.model.options import MOST_WORKERS
+from amr.model.stores import Split
+from amr.records.pickling import pack_input, unpack
+from amr.spark.jobs import collect
+from amr.spark.records import Account, Note, Piece, Setting, Work
+from amr.spark.tasks import Attempt, attempt
+from amr.tasks.stage import Stage
+
+Numbered = list[tuple[int, Split]]
+
+_MOST_TASK_BYTES = 128 << 20
+# Drawn records travel inside their task, whose size Spark limits to 128 MiB.
+_MOST_DRAWN_TASK_BYTES = 16 << 20
+
+
+class SparkEngine(BaseEngine):
+    """Runs jobs on a `SparkSession`, which stays the caller's to stop. It needs no `with` block.
+
+    Spark schedules, retries and shuffles. `mappers` and `reducers` default to the session's
+    parallelism. Other keyword arguments are the defaults of its runs.
+    """
+
+    refused_options = ("network", "faults", "max_attempts", "retry_on", "task_timeout")
+
+    def __init__(self, session: Any, **defaults: Any) -> None:
+        try:
+            self._context = session.sparkContext
+            workers = min(self._context.defaultParallelism, MOST_WORKERS)
+        except AttributeError:
+            raise UsageError(
+                "SparkEngine needs a running SparkSession, and not one of Spark Connect, which has "
+                'no RDDs. Run: pip install "amr-engine[spark]", and write: '
+                "SparkEngine(pyspark.sql.SparkSession.builder.getOrCreate())"
+            ) from None
+        super().__init__(**{"mappers": workers, "reducers": workers, **defaults})
+
+    @asynccontextmanager
+    async def _executor(self, plan: Plan, emit: Emit | None) -> AsyncIterator[Executor]:
+        with writing_to(tempfile.gettempdir()):
+            folder = tempfile.TemporaryDirectory(prefix="amr-", ignore_cleanup_errors=True)
+        executor = _SparkExecutor(self._context, folder.name, len(plan), emit)
+        try:
+            yield executor
+        finally:
+            await to_the_end(asyncio.to_thread(lambda: (folder.cleanup(), executor.release())))
+
+
+class _SparkExecutor(Executor):
+    def __init__(self, context: Any, scratch: str, stages: int, emit: Emit | None) -> None:
+        self.scratch = scratch
+        self._context = context
+        self._stages = stages
+        self._emit = emit
+        self._began_s = time.time()
+        self._kept: list[Any] = []
+        """The output of each earlier job of a chain, on the executors' disks."""
+        self._homes: dict[str, int] = {}
+        """For each part of the last of those, its partition there."""
+
+    def release(self) -> None:
+        for rdd in self._kept:
+            with suppress(Exception):  # The session may have stopped.
+                rdd.unpersist()
+
+    async def run_stage(self, stage: Stage, feed: Feed, number: int) -> Outcome:
+        began_s = time.time()
+        await feed.draw_all()
+        path = [os.path.abspath(entry) for entry in sys.path]
+        setting = Setting(await asyncio.to_thread(shipped, stage), began_s, os.getcwd(), path)
+        inputs = await asyncio.to_thread(self._inputs, feed.splits, stage.options.mappers)
+        if stage.needs_sample:
+            sample = await asyncio.to_thread(
+                lambda: _tasks(inputs.coalesce(1), Attempt.sample, setting)
+            )
+            [(_, note)] = await collect(sample)
+            setting = setting._replace(partitioner=note.account)
+        keeps = number < self._stages - 1
+        results = await asyncio.to_thread(self._results, inputs, stage, setting, keeps)
+        records = await collect(results, self._emit and partial(self._progress, stage, number))
+        outcome = await asyncio.to_thread(self._outcome, stage, records, keeps)
+        outcome.total_s = time.time() - began_s
+        for done in outcome.attempts:
+            if self._emit and done.outcome == "committed":
+                time_s = began_s - self._began_s + done.end
+                self._emit(TaskCommitted(done.task, done.attempt, done.worker, time_s))
+        return outcome
+
+    def _inputs(self, splits: Sequence[Split], mappers: int) -> Any:
+        """Return an RDD with a partition for each map task: its `Work`, and its scratch files."""
+        if self._kept:
+            work: dict[int, Numbered] = {}
+            for index, split in enumerate(splits):
+                work.setdefault(self._homes[split.part.path], []).append((index, split))
+            orders = {home: Work(pack_input(own)) for home, own in work.items()}
+            return self._kept[-1].mapPartitionsWithIndex(partial(_with_order, orders))
+        groups = _groups(splits, mappers) or [[]]
+        tasks = [[Work(pack_input(group)), *_pieces(group)] for group in groups]
+        return self._context.parallelize(tasks, len(tasks)).flatMap(list)
+
+    def _results(self, inputs: Any, stage: Stage, setting: Setting, keeps: bool) -> Any:
+        from pyspark import StorageLevel
+
+        rdd = _tasks(inputs, Attempt.map, setting)
+        merges = (
+            [Attempt.merge] if stage.needs_sample and stage.options.partition == "spread" else []
+        )
+        for work in (*merges, Attempt.reduce) if stage.options.reducers else ():
+            rdd = _tasks(rdd.partitionBy(stage.options.reducers, int), work, setting)
+        rdd = rdd.map(itemgetter(1))
+        if not keeps:
+            return rdd
+        self._kept.append(rdd.persist(StorageLevel.DISK_ONLY))
+        return rdd.filter(_is_note)
+
+    def _outcome(self, stage: Stage, records: list[Any], keeps: bool) -> Outcome:
+        accounts: list[Account] = [unpack(note.account) for note in filter(_is_note, records)]
+        _check_flows(accounts)
+        outcome = Outcome()
+        for account in accounts:
+            outcome.commit(account.tally, stage.options)
+            outcome.attempts += account.attempts
+            outcome.transfers += account.transfers
+        if keeps:
+            self._homes = {
+                written.path: account.spark_partition
+                for account in accounts
+                for written in account.tally.receipts.values()
+            }
+        elif isinstance(stage.sink, SpoolSink):
+            for piece in (record for record in records if isinstance(record, Piece)):
+                with writing_to(self.scratch), Path(self.scratch, piece.name).open("ab") as file:
+                    file.write(piece.data)
+            outcome.tally.receipts = {
+                number: written._replace(path=os.path.join(self.scratch, written.path))
+                for number, written in outcome.tally.receipts.items()
+            }
+        return outcome
+
+    def _progress(self, stage: Stage, number: int, infos: list[Any]) -> None:
+        reducers = stage.options.reducers
+        own = 1 + bool(reducers) + (stage.needs_sample and stage.options.partition == "spread")
+        if self._emit and len(infos) >= own:
+            maps, reduced = infos[-own], infos[-1].numCompletedTasks if reducers else 0
+            mapped = maps.numCompletedTasks, maps.numTasks, 0, None
+            self._emit(
+                Progress(number, *mapped, 0, 0, reduced, reducers, time.time() - self._began_s)
+            )
+
+
+def _tasks(rdd: Any, work: Callable[[Attempt, Iterable[Any]], None], setting: Setting) -> Any:
+    return rdd.mapPartitions(partial(attempt, work, setting))
+
+
+def _is_note(record: Any) -> bool:
+    return isinstance(record, Note)
+
+
+def _with_order(orders: dict[int, Work], index: int, records: Iterable[Any]) -> Iterable[Any]:
+    return chain([orders[index]], records) if index in orders else records
+
+
+def _groups(splits: Sequence[Split], mappers: int) -> list[Numbered]:
+    """Deal neighbouring splits into even tasks: one for each mapper, or more if they are large."""
+    weights = [split.size_bytes or 1 for split in splits]
+    most = _MOST_DRAWN_TASK_BYTES if any(map(drawn_file, splits)) else _MOST_TASK_BYTES
+    total, before = sum(weights), 0
+    tasks = mappers * -(-total // (most * mappers))
+    groups: dict[int, Numbered] = {}
+    for index, weight in enumerate(weights):
+        groups.setdefault((before + weight // 2) * tasks // total, []).append(
+            (index, splits[index])
+        )
+        before += weight
+    return list(groups.values())
+
+
+def _pieces(group: Numbered) -> Iterator[Piece]:
+    for path in dict.fromkeys(filter(None, (drawn_file(split) for _, split in group))):
+        yield Piece(os.path.basename(path), Path(path).read_bytes())
+
+
+def _check_flows(accounts: list[Account]) -> None:
+    """After losing an executor, Spark maps again for only the reducers that had not finished."""
+    sent = {flow: total for account in accounts for flow, total in account.sent.items()}
+    received = {flow: total for account in accounts for flow, total in account.received.items()}
+    if odd := sent.items() ^ received.items():
+        raise WorkerLost(
+            f"Spark ran {min(odd)[0][0]} again for some reducers, and it gave other pairs than "
+            "before, so records could be lost or repeated. Run the job again."
+        )
