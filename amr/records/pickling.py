@@ -6,12 +6,13 @@ them by token. That also gives the driver its own classes back, untouched.
 """
 
 import io
+import marshal
 import pickle
 import sys
 import threading
 from functools import _lru_cache_wrapper as _CachedFunction
 from functools import lru_cache
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -84,6 +85,9 @@ class _DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
         _by_value_lock.release()
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):
+            # cloudpickle drops the file's name, which the user's traceback needs.
+            return marshal.loads, (marshal.dumps(obj),)
         if not isinstance(obj, type | FunctionType | _CachedFunction):
             return NotImplemented
         module = sys.modules.get(obj.__module__)
