@@ -32,7 +32,7 @@ def plain_texts(column: Column) -> Any:
     import pyarrow as pa
 
     if not isinstance(column, list) and not pa.types.is_floating(column.type):
-        if not pa.types.is_large_binary(column.type):
+        if column.type not in (pa.binary(), pa.large_binary()):
             column = column.cast(pa.large_string())
         return column.cast(pa.large_binary())
     items = as_list(column)
