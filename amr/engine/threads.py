@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import SimpleQueue
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from amr.model.errors import AmrError, UsageError
 
 T = TypeVar("T")
+_LOOP_DESCRIPTORS = 12
 _Calls = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
 
 _callers_thread: ContextVar[_Calls | None] = ContextVar("amr caller", default=None)
@@ -91,9 +92,12 @@ def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     calls: _Calls = SimpleQueue()
     try:
         fill_standard_descriptors()
-        loop = uvloop.new_event_loop()
+        with ExitStack() as trial:  # libuv aborts the process if it runs short of them.
+            for _ in range(_LOOP_DESCRIPTORS):
+                trial.callback(os.close, os.dup(0))
     except OSError as error:
         raise UsageError(f"amr cannot start: {error.strerror}. See ulimit -n.") from None
+    loop = uvloop.new_event_loop()
 
     async def main() -> T:
         _callers_thread.set(calls)
