@@ -13,6 +13,7 @@ from lab_traffic import PATTERNS, shuffle
 import amr
 from amr.fabric.fluid import finish_s
 from amr.fabric.topology import Topology
+from amr.lab.findings import typical
 from amr.model.network import host_names
 from amr.model.units import format_size
 
@@ -76,18 +77,14 @@ async def prediction(engine, arguments):
     slow_host = amr.Network("1Gbit/s", links={"reducer-1": "2Mbit/s"})
     with tempfile.TemporaryDirectory() as folder:
         write_text(folder)
-
-        async def run(combine, network):
-            table = await amr.compare(
-                job, folder, engine=engine, combine=combine, network=network, repeat=3, check=False
-            )
-            return sorted(table.rows[0]["reports"], key=lambda r: r["seconds"]["total"])[1]
-
         for combine, networks in (
             ("off", [None, "2Mbit/s", racks, slow_host]),
             ("node", [None, "1Mbit/s"]),
         ):
-            reports = [await run(combine, network) for network in networks]
+            table = await amr.compare(
+                job, folder, engine=engine, combine=combine, network=networks, repeat=5, check=False
+            )
+            reports = [typical(setting["reports"]) for setting in table.rows]
             for source, target in [(0, n) for n in range(1, len(networks))] + [(1, 0)]:
                 predicted = amr.predict(reports[source], network=networks[target]).seconds
                 measured = reports[target]["seconds"]["total"]

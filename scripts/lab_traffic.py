@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 
 import amr
 
@@ -21,6 +22,7 @@ def emit_row(row_bytes):
     reducers = [r for r, size in enumerate(row_bytes) for _ in range(round(size / RECORD_BYTES))]
     random.Random(0).shuffle(reducers)
     value = os.urandom(RECORD_BYTES)
+    time.sleep(max(0, amr.context().params["start_s"] - time.monotonic()))
     for reducer in reducers:
         yield reducer, value
 
@@ -40,5 +42,8 @@ async def shuffle(engine, pattern, bytes_per_s, seconds):
         reducers=len(pattern[0]),
         network=bytes_per_s,
         compression="none",
+        # All mappers start together, and a small buffer makes them send at once.
+        params={"start_s": time.monotonic() + 0.3},
+        memory=max(8_000_000, bytes_per_s),
     )
     return result.report

@@ -1,8 +1,9 @@
 """The charts of a comparison."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -52,34 +53,46 @@ def time_against_bandwidth(rows: Sequence[Row], varied: Sequence[str]) -> Figure
         ticks = rates[:: -(-len(rates) // (9 if len(panels) == 1 else 5))]
         axes.set_xticks([places[rate] for rate in ticks], [rate_label(rate) for rate in ticks])
         axes.set_xticks([], minor=True)
+        axes.margins(x=0.08)
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda seconds, _: f"{seconds:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
         axes.grid()
+        if axes not in grid[::2]:
+            axes.set_ylabel("")
     if lines:
         figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 
-def against_number(rows: Sequence[Row], varied: Sequence[str], axis: str) -> Figure:
+def against_number(
+    rows: Sequence[Row], varied: Sequence[str], axis: str, title: str, place_of: Mapping[Any, float]
+) -> Figure:
     """Draw imbalance and time against a setting whose values are numbers."""
     figure = Figure((WIDTH, 3.4))
     skew, time = figure.subplots(1, 2)
     lines = grouped(rows, [name for name in varied if name != axis])
     for (name, line), look in zip(lines.items(), cycle(_LOOKS)):
-        line = sorted(line, key=lambda row: row[axis])
-        places, imbalances = [row[axis] for row in line], [row["imbalance"] for row in line]
+        line = sorted(line, key=lambda row: place_of[row[axis]])
+        places, imbalances = (
+            [place_of[row[axis]] for row in line],
+            [row["imbalance"] for row in line],
+        )
         skew.plot(places, imbalances, color=look[0], marker=look[1], markersize=5, label=name)
         _time_line(time, places, line, name, look)
     # Sharing a key between reducers lowers its groups, and with them that run's own floor.
-    ticks = sorted({row[axis] for row in rows})
-    floors = [max(row["floor"] for row in rows if row[axis] == tick) for tick in ticks]
+    ticks = sorted(place_of.values())
+    floors = [max(row["floor"] for row in rows if place_of[row[axis]] == tick) for tick in ticks]
     skew.plot(ticks, floors, color=INK, linestyle="--", linewidth=1, label="floor", zorder=3)
-    for axes, title in ((skew, "Imbalance (busiest reducer / mean)"), (time, "Time (s)")):
-        axes.set(xlabel=axis, ylabel=title, ylim=(0, None))
+    for axes, measure in ((skew, "Imbalance (busiest reducer / mean)"), (time, "Time (s)")):
+        axes.set(xlabel=title, ylabel=measure, ylim=(0, None))
         axes.set_xticks(ticks[:: -(-len(ticks) // 9)])
         axes.grid()
-    figure.legend(*skew.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.legend(
+        *skew.get_legend_handles_labels(),
+        loc="outside upper center",
+        ncols=5 if len(varied) < 3 else 2,
+    )
     return figure
 
 
@@ -127,7 +140,8 @@ def _short(row: Row, varied: Sequence[str], between: str = ", ") -> str:
     """Name a setting by its values, and by the names too where values alone would be unclear."""
     return between.join(
         label(name, row[name], 28)
-        if name in ("job", "network", "partition")
+        if name in ("job", "source", "network", "partition")
+        and not isinstance(row[name], int | float)
         else f"{name} {label(name, row[name], 20)}"
         for name in varied
     )

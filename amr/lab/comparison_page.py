@@ -1,10 +1,10 @@
 """The page of a comparison."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from amr.lab import charts
-from amr.lab.findings import PAYS, Row, grouped, typical, varies_rate
+from amr.lab.findings import PAYS, Row, grouped, numeric_axis, typical, varies_rate
 from amr.lab.labels import describe
 from amr.report.drawing import house_style
 from amr.report.page import Chart, Section, Table, render
@@ -72,12 +72,12 @@ def comparison_charts(rows: Sequence[Row], varied: Sequence[str]) -> list[Chart]
                 charts.time_against_bandwidth(rows, varied),
             )
         )
-    elif axis := _numeric_axis(rows, varied):
+    elif axis := _line_axis(rows, varied):
         shown.append(
             Chart(
-                f"Imbalance and time against {axis}",
+                f"Imbalance and time against {axis[1]}",
                 f"No placement of whole keys can go under the floor. {times}{hollow}",
-                charts.against_number(rows, varied, axis),
+                charts.against_number(rows, varied, *axis),
             )
         )
     if len(rows) <= _MOST_BARS:
@@ -97,10 +97,12 @@ def comparison_charts(rows: Sequence[Row], varied: Sequence[str]) -> list[Chart]
     return shown
 
 
-def _numeric_axis(rows: Sequence[Row], varied: Sequence[str]) -> str | None:
+def _line_axis(
+    rows: Sequence[Row], varied: Sequence[str]
+) -> tuple[str, str, dict[Any, float]] | None:
+    """Return the first varied name that makes a few lines of several points, and its axis."""
     for name in varied:
-        if all(type(row[name]) in (int, float) for row in rows):
-            values = len({row[name] for row in rows})
-            if values > 2 and len(rows) <= _MOST_LINES * values:
-                return name
+        axis = numeric_axis(rows, name)
+        if axis and len(axis[1]) > 2 and len(rows) <= _MOST_LINES * len(axis[1]):
+            return name, *axis
     return None

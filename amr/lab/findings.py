@@ -1,6 +1,7 @@
 """What the rows of a comparison show: the extremes, and where combining stops paying."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -17,6 +18,7 @@ Row = Mapping[str, Any]
 PAYS = 1.1
 """Combining pays while the run takes at least this many times as long without it."""
 
+_NUMBERED = re.compile(r"(?:(.+)[ =])?(-?\d+\.?\d*)")
 _CAUSES = {
     "network": "the network",
     "map": "the map",
@@ -44,6 +46,8 @@ class Payoff:
         if self.bracket is None or math.isinf(self.bracket[1][0]):
             return None
         (slow, above), (fast, below) = self.bracket
+        if above < below * PAYS:  # So flat a slope would put the point wherever the noise does.
+            return None
         # A straight line on the chart's logarithmic axes.
         rate = slow * (fast / slow) ** (math.log(above / PAYS) / math.log(above / below))
         return float(f"{rate * 8:.2g}") / 8
@@ -98,6 +102,17 @@ def varies_rate(rows: Sequence[Row]) -> bool:
     networks = filter(None, (as_network(row["network"]) for row in rows))
     shapes = {replace(network, rate=1) for network in networks}
     return len(shapes) == 1 and len({rate_of(row) for row in rows}) > 1
+
+
+def numeric_axis(rows: Sequence[Row], name: str) -> tuple[str, dict[Any, float]] | None:
+    """Return a title and a place per value, if the values are numbers or like "exponent 1.5"."""
+    if not all(type(row[name]) in (int, float, str) for row in rows):
+        return None
+    matches = {row[name]: _NUMBERED.fullmatch(label(name, row[name])) for row in rows}
+    titles = {(match[1] or name) if match else None for match in matches.values()}
+    if len(titles) > 1 or None in titles:
+        return None
+    return str(titles.pop()), {value: float(m[2]) for value, m in matches.items() if m}
 
 
 def payoff(rows: Sequence[Row]) -> Payoff | None:

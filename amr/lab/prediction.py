@@ -132,6 +132,8 @@ def _assumptions(stage: Fields, target: "Target") -> Iterator[str]:
         )
     if target.scale != 1:
         yield f"The input is {target.scale:,g} times as large, and so are all work and all bytes."
+    if target.scale > 1 and stage["seconds"]["total"] < 2:
+        yield "The recorded run is short, so fixed costs are scaled up too: record a larger input."
     if target.mappers != options["mappers"]:
         yield "There are enough splits to give every mapper an equal part."
     resized = target.scale != 1 or target.mappers != options["mappers"]

@@ -136,7 +136,7 @@ def traffic_matrix(stage: Fields) -> Figure:
         mesh.set(edgecolor="white", linewidth=1)
         for mapper, row in enumerate(traffic):
             for reducer, size in enumerate(row):
-                colour = "white" if size > 0.6 * most else INK
+                colour = "white" if size > 0.55 * most else INK
                 axes.text(
                     reducer, mapper, format_size(size), ha="center", va="center", color=colour
                 )

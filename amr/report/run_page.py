@@ -27,19 +27,20 @@ def run_sections(report: Fields, title: str) -> list[Section]:
         tables.append(Table([header, *rows], labels=2))
     opening, stages = Section(title, summarize(report), tables=tables), report["stages"]
     if len(stages) == 1:
-        return [replace(opening, setting=describe_setting(report), charts=_charts(stages[0]))]
+        return [replace(opening, setting=describe_setting(report), charts=stage_charts(stages[0]))]
     return [opening] + [
         Section(
             f"Job {number} of {len(stages)}",
             setting=describe_setting(stage),
-            charts=_charts(stage),
+            charts=stage_charts(stage),
             tables=[Table(time_rows(stage)), Table(counter_rows(stage))],
         )
         for number, stage in enumerate(stages, 1)
     ]
 
 
-def _charts(stage: Fields) -> list[Chart]:
+def stage_charts(stage: Fields) -> list[Chart]:
+    """Return the charts that a stage has figures for."""
     shown = [
         Chart(
             "Task timeline",

@@ -139,8 +139,8 @@ def _idle_advice(stage: Fields, phase: str) -> str | None:
         return "Starting and stopping took longer than the work: try more input, or a warm Engine"
     if share < STARVED_SHARE:
         return (
-            f"Its workers computed for only {share:.0%} of that time, so they were waiting: "
-            "try more of them, unless other programs had this machine's cores"
+            f"Its workers computed for only {share:.0%} of that time, so they were waiting, either "
+            "for cores that other programs had, or for I/O, which more workers would overlap"
         )
     return None
 

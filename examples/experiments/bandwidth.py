@@ -4,15 +4,18 @@ import asyncio
 
 import amr
 
+RATES = ("5Mbit/s", "20Mbit/s", "100Mbit/s", "1Gbit/s")
 
-async def experiment(records=2_000_000, repeat=3):
+
+async def experiment(records=500_000, rates=RATES, repeat=3):
     return await amr.compare(
         amr.Job(reduce=amr.Sum()),
-        amr.zipf(records, keys=50_000),
+        amr.zipf(records, keys=20_000),
         mappers=2,
         reducers=2,
-        split_size="1MB",
-        network=["3Mbit/s", "10Mbit/s", "30Mbit/s", "100Mbit/s", "1Gbit/s"],
+        split_size="500kB",
+        compression=["none", "zstd"],
+        network=list(rates),
         combine=["off", "task", "node"],
         repeat=repeat,
     )

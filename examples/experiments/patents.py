@@ -37,16 +37,20 @@ def made_up_rows(count=50_000):
     return [f"{number};;;;{country}" for number, country in enumerate(countries)]
 
 
-async def experiment(source, repeat=3):
+async def experiment(source, repeat=3, seconds=2):
+    job = amr.Job(map=country_of, reduce=amr.Sum())
+    # A link that needs `seconds` for all records makes the network matter on a file of any size.
+    trial = await amr.run(job, source, combine="off", compression="none")
     return await amr.compare(
-        amr.Job(map=country_of, reduce=amr.Sum()),
+        job,
         source,
         combine=["off", "node"],
         partition=["hash", "balanced", "spread"],
-        mappers=4,
+        mappers=8,
         reducers=8,
+        split_size=max(1000, trial.counters["input_bytes"] // 8),
         compression="none",
-        network="5Mbit/s",
+        network=trial.counters["shuffle_wire_bytes"] / seconds,
         repeat=repeat,
     )
 

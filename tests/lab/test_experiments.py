@@ -18,10 +18,9 @@ def figures(experiment, field, *names):
 
 
 def test_bandwidth():
-    experiment = example("bandwidth")["experiment"](records=5000, repeat=1)
-    wire = figures(experiment, "wire_bytes", "network", "combine")
-    assert len(wire) == 15
-    assert wire["3Mbit/s", "node"] < wire["3Mbit/s", "off"]
+    experiment = example("bandwidth")["experiment"](records=100_000, rates=["1Gbit/s"], repeat=1)
+    wire = figures(experiment, "wire_bytes", "compression", "combine")
+    assert wire["zstd", "node"] < wire["none", "node"] <= wire["none", "task"] < wire["none", "off"]
 
 
 def test_skew():
@@ -33,7 +32,7 @@ def test_skew():
 def test_patents():
     patents = example("patents")
     rows = ['"PATENT","GYEAR","GDATE","APPYEAR","COUNTRY"', *patents["made_up_rows"](4000)]
-    imbalance = figures(patents["experiment"](rows, 1), "imbalance", "combine", "partition")
+    imbalance = figures(patents["experiment"](rows, 1, 0.01), "imbalance", "combine", "partition")
     assert imbalance["off", "spread"] < 1.2 < 5.5 < imbalance["off", "balanced"]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from amr.lab.findings import Payoff
+from amr.lab.findings import Payoff, numeric_axis
 from amr.lab.table import Comparison
 from amr.model.network import Network
 from tests.support.browser import chart_texts, opened
@@ -49,6 +49,7 @@ def test_the_summary_names_the_bottleneck_the_option_and_where_it_stops_paying()
     [
         ([(1e5, 2.2), (1e7, 0.55)], "at about 8 Mbit/s"),
         ([(1e5, 2.2), (float("inf"), 1.0)], "between 800 kbit/s and full speed."),
+        ([(1e5, 1.12), (1e7, 1.08)], "between 800 kbit/s and 80 Mbit/s."),
         ([(1e5, 2.2), (1e7, 1.5)], "still pays at 80 Mbit/s"),
         ([(1e5, 1.0), (1e7, 0.9)], "under 10% at every rate"),
     ],
@@ -95,3 +96,16 @@ def test_markup_in_labels_stays_text_in_a_notebook():
     assert "<script" not in fragment
     assert ">&lt;script&gt;</text>" in fragment
     assert ">$\\bad{$</text>" in fragment
+
+
+@pytest.mark.parametrize(
+    ("labels", "axis"),
+    [
+        ([1, 2.5], ("source", {1: 1, 2.5: 2.5})),
+        (["skew 1.5", "skew 10"], ("skew", {"skew 1.5": 1.5, "skew 10": 10})),
+        (["skew 1", "size 2"], None),
+        ([1, None], None),
+    ],
+)
+def test_labels_that_are_numbers_make_an_axis(labels, axis):
+    assert numeric_axis(labelled(labels, "source").rows, "source") == axis
