@@ -29,6 +29,11 @@ class Header(NamedTuple):
     sequence: int = 0
     shared: bool = False
     """Whether it holds parts of hot keys, which go on to their own reducers after combining."""
+    sorted_since: int = 0
+    """The sequence number from which this attempt's segments for this reducer are in key order."""
+    records: int = 0
+    size_bytes: int = 0
+    """The memory that it takes when decoded."""
 
 
 def seal(header: Header, body: bytes) -> bytes:

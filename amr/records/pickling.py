@@ -7,6 +7,7 @@ them by token. That also gives the driver its own classes back, untouched.
 
 import io
 import marshal
+import os
 import pickle
 import sys
 import threading
@@ -14,12 +15,14 @@ from functools import _lru_cache_wrapper as _CachedFunction
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Self
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
 
 _PROTOCOL = 5
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
+_tokens: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+_received: dict[type, tuple[str, bytes]] = {}
 _job_tokens: dict[type, str] = {}
 _needs_tokens: set[type] = set()
 _by_value_lock = threading.RLock()
@@ -29,7 +32,7 @@ unpack = pickle.loads
 
 def pack(item: Any) -> bytes:
     """Pickle a value in a worker, for a process that has shipped or received the same job."""
-    if not _job_tokens and type(item) not in _needs_tokens:
+    if not (_job_tokens or _received) and type(item) not in _needs_tokens:
         try:
             return pickle.dumps(item, _PROTOCOL)
         except (pickle.PicklingError, AttributeError):
@@ -42,9 +45,8 @@ def pack(item: Any) -> bytes:
 def ship(job: Any) -> bytes:
     """Pickle a job in the driver, with a token for each class that travels by value."""
     stream = io.BytesIO()
-    with _DriverPickler(stream) as pickler:
+    with DriverPickler(stream) as pickler:
         pickler.dump(job)
-        _classes.update(pickler.classes)
         pickler.dump(dict(pickler.classes))
     return stream.getvalue()
 
@@ -52,7 +54,7 @@ def ship(job: Any) -> bytes:
 def pack_input(records: Any) -> bytes:
     """Pickle records in the driver, with the definitions that a worker cannot import."""
     stream = io.BytesIO()
-    with _DriverPickler(stream) as pickler:
+    with _InputPickler(stream) as pickler:
         pickler.dump(records)
     return stream.getvalue()
 
@@ -67,7 +69,7 @@ def receive(shipped: bytes) -> Any:
     return job
 
 
-class _DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle's list of modules that go by value is global, so it is borrowed under a lock."""
 
     def __init__(self, stream: io.BytesIO) -> None:
@@ -101,8 +103,16 @@ class _DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented and isinstance(obj, type):
-            self.classes[f"{obj.__name__}@{id(obj):x}"] = obj
+            self.classes[_token(obj)] = obj
         return reduced
+
+
+class _InputPickler(DriverPickler):
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if reduced is NotImplemented or not isinstance(obj, type):
+            return reduced
+        return _defined, _definition(obj)
 
 
 @lru_cache(maxsize=256)
@@ -126,24 +136,44 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
 class _TokenPickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type) and obj.__module__ != "builtins":
-            token = _job_tokens.get(obj)
-            return (_class_for, (token,)) if token else (_defined, (_definition(obj),))
+            if obj in _job_tokens:
+                return _class_for, (_job_tokens[obj],)
+            if obj in _received or not _goes_by_name(obj):
+                if obj not in _received:
+                    _received[obj] = _definition(obj)
+                return _defined, _received[obj]
         if isinstance(obj, FunctionType) and obj.__module__ != __name__:
             return pickle.loads, (cloudpickle.dumps(obj),)
         return NotImplemented
+
+
+@lru_cache(maxsize=256)
+def _goes_by_name(kind: type) -> bool:
+    with DriverPickler(io.BytesIO()) as pickler:
+        return pickler.reducer_override(kind) is NotImplemented
 
 
 def _class_for(token: str) -> type:
     return _classes[token]
 
 
-@lru_cache(maxsize=256)
-def _definition(kind: type) -> bytes:
-    return bytes(cloudpickle.dumps(kind))
+def _token(kind: type) -> str:
+    token = _tokens.setdefault(kind, os.urandom(6).hex())
+    _classes[token] = kind
+    return token
 
 
-def _defined(definition: bytes) -> Any:
-    return _load_class(definition)
+def _definition(kind: type) -> tuple[str, bytes]:
+    """Return the token and the pickle of a class that came with the input, not with the job."""
+    stream = io.BytesIO()
+    with DriverPickler(stream) as pickler:
+        pickler.dump(kind)
+    return _token(kind), stream.getvalue()
 
 
-_load_class = lru_cache(maxsize=256)(pickle.loads)
+def _defined(token: str, definition: bytes) -> type:
+    """Load a class once: loading it again would write copies over its methods."""
+    if (kind := _classes.get(token)) is None:
+        kind = _classes[token] = pickle.loads(definition)
+        _received[kind] = token, definition
+    return kind

@@ -1,5 +1,6 @@
 """Loads, once in the spawner, what every worker would otherwise load for itself."""
 
+import gc
 import importlib
 import os
 from contextlib import suppress
@@ -24,6 +25,8 @@ def load_libraries() -> None:
     import pyarrow.compute as pc
 
     pa.set_cpu_count(1)
+    # Tasks make many short-lived tuples and dicts, and few cycles.
+    gc.set_threshold(50_000, 10, 10)
     pc.sort_indices(pa.array([1]))
 
 

@@ -1,7 +1,7 @@
 """Reads what a `map_batches` function returned.
 
 Arrow may alias a buffer that the function will reuse, and a small slice pins its whole parent, so
-every column is copied.
+every column is copied, except strings that fill their buffers.
 """
 
 from typing import Any
@@ -86,6 +86,10 @@ def _values(given: Any, count: int) -> Values:
     return Values.of(repeated(given.item() if isinstance(given, np.number) else given, count))
 
 
+def _is_tight(strings: Any) -> bool:
+    return bool(strings.get_total_buffer_size() < 3 * strings.nbytes)
+
+
 def _column(given: Any) -> Column:
     if not isinstance(given, pa.Array | pa.ChunkedArray | list):
         numbers = np.asanyarray(given)
@@ -103,6 +107,8 @@ def _column(given: Any) -> Column:
             given = given.cast(widest)
         except pa.ArrowInvalid:  # A uint64 past the signed range.
             return given.to_pylist()
+        if isinstance(given, pa.Array) and widest in (TEXT, BINARY) and _is_tight(given):
+            return given
         chunks = given.chunks if isinstance(given, pa.ChunkedArray) else [given]
         return pa.concat_arrays(chunks) if chunks else []
     return given.to_pylist()

@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from amr.model.context import Pulse, entered
 from amr.records.batch import Batch
-from amr.records.frames import Header, unseal
+from amr.records.frames import Header
 from amr.records.grouping import Groups
-from amr.records.segment import decode_batch
 from amr.report.measurements import PartitionLoad
-from amr.tasks.failures import blaming
 from amr.tasks.map_task import write_part
 from amr.tasks.paging import whole_groups
 from amr.tasks.partition import Partitioner
@@ -17,6 +15,7 @@ from amr.tasks.reduction import Reduction, Whole
 from amr.tasks.secondary_sort import with_ranks, without_ranks
 from amr.tasks.shuffle_output import Send, ShuffleOutput, heaviest_rows
 from amr.tasks.sorter import Sorter
+from amr.tasks.spill import opened
 from amr.tasks.stage import Stage, Tally
 
 
@@ -60,9 +59,12 @@ def run_merge(
 def _in_order(stage: Stage, sorter: Sorter, segments: Iterable[bytes]) -> Iterator[Batch]:
     order_by = stage.job.order_by
     for segment in segments:
-        with blaming("reduce could not load a value"):
-            batch = decode_batch(unseal(segment)[1])
-        sorter.add(batch if order_by is None else with_ranks(batch, order_by))
+        if order_by is not None:
+            sorter.add(with_ranks(opened(segment), order_by))
+        elif stage.combines:
+            sorter.add(opened(segment))
+        else:
+            sorter.add_sealed(segment)
     yield from sorter.blocks() if order_by is None else map(without_ranks, sorter.blocks())
 
 

@@ -93,6 +93,7 @@ class ShuffleOutput:
         level = self._stage.options.zstd_level
         part = replace(part.without_empty_rows(), weights=None)
         cut = part.expanded_blocks if level is None else part.blocks
+        self._header = self._header._replace(shared=shared, sorted_since=self._header.sequence)
         for block in cut(self._stage.block_bytes):
             if block.size_bytes > MOST_PAIR_BYTES + self._stage.block_bytes:
                 raise TaskError(
@@ -101,7 +102,8 @@ class ShuffleOutput:
                 )
             body, raw_bytes = encode_batch(block, level)
             self._tally.counters["shuffle_raw_bytes"] += raw_bytes
-            self._send(partition, seal(self._header._replace(shared=shared), body))
+            header = self._header._replace(records=block.records, size_bytes=block.size_bytes)
+            self._send(partition, seal(header, body))
             self._header = self._header._replace(sequence=self._header.sequence + 1)
 
     def _count_hot_keys(self, batch: Batch) -> None:

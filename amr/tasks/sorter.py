@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 
 from amr.model.context import Pulse
 from amr.records.batch import Batch
+from amr.records.frames import Header, unseal
 from amr.records.grouping import Groups, sort
 from amr.tasks.combining import Combining
 from amr.tasks.map_buffer import drain
-from amr.tasks.spill import Place, SpillFile
+from amr.tasks.spill import Place, SpillFile, opened
 from amr.tasks.stage import Stage, Tally
 
 _MOST_FAN_IN = 64
@@ -23,7 +24,7 @@ _LEAST_FAN_IN = 8
 class _Run:
     """Sorted blocks on disk, and the rows of them that are loaded."""
 
-    def __init__(self, file: SpillFile, blocks: Iterable[Batch]) -> None:
+    def __init__(self, file: SpillFile, blocks: Iterable[Batch] = ()) -> None:
         self._file = file
         self.unread: deque[Place] = deque(file.write(blocks))
         self.loaded: list[Batch] = []
@@ -46,7 +47,7 @@ class _Run:
 
 
 class Sorter:
-    """Call `add` for each batch, then read `blocks` once."""
+    """Call `add`, or else `add_sealed`, for each batch, then read `blocks` once."""
 
     def __init__(self, stage: Stage, tally: Tally, pulse: Pulse) -> None:
         self._stage = stage
@@ -54,6 +55,8 @@ class Sorter:
         self._pulse = pulse
         self._combining = Combining(stage, tally, pulse)
         self._held: list[Batch] = []
+        self._sealed: list[tuple[Header, bytes]] = []
+        self._spilled_last: Header | None = None
         self._held_bytes = 0
         self._file: SpillFile | None = None
         self._runs: list[_Run] = []
@@ -75,8 +78,30 @@ class Sorter:
         elif len(batch):
             self._held, self._held_bytes = [batch], batch.size_bytes
 
+    def add_sealed(self, segment: bytes) -> None:
+        """Take a segment that will not be combined. It is sorted already, so it spills unopened."""
+        self._pulse.beats += 1
+        header, _ = unseal(segment)
+        self._sealed.append((header, segment))
+        self._held_bytes += header.size_bytes
+        if self._held_bytes < self._stage.buffer_bytes:
+            return
+        file = self._file = self._file or SpillFile(self._stage.scratch)
+        for header, segment in self._sealed:
+            last, self._spilled_last = self._spilled_last, header
+            if not last or (last.attempt, last.sorted_since) != (
+                header.attempt,
+                header.sorted_since,
+            ):
+                self._runs.append(_Run(file))
+            self._runs[-1].unread.append(file.append(segment))
+            self._counters["spilled_records"] += header.records
+        self._sealed.clear()
+
     def blocks(self) -> Iterator[Batch]:
         """Yield everything in key order. A key's values may go on in the next block."""
+        self._held += [opened(segment) for _, segment in self._sealed]
+        self._sealed.clear()
         if self._held and not self._runs:
             yield from self._sorted(self._held).blocks(self._stage.block_bytes)
         elif self._held:

@@ -8,6 +8,7 @@ from amr.model.errors import writing_to
 from amr.records.batch import Batch
 from amr.records.frames import FrameFile, Header, seal, unseal
 from amr.records.segment import decode_batch, encode_batch
+from amr.tasks.failures import blaming
 
 Place = tuple[int, int]
 
@@ -24,13 +25,19 @@ class SpillFile:
 
     def write(self, blocks: Iterable[Batch]) -> list[Place]:
         """Append blocks, and return where each one is."""
-        places = []
-        for block in blocks:
-            frame = seal(Header(), encode_batch(block, None)[0])
-            with writing_to(self._folder):
-                places.append(self._frames.append(frame))
-        return places
+        return [self.append(seal(Header(), encode_batch(block, None)[0])) for block in blocks]
+
+    def append(self, segment: bytes) -> Place:
+        """Append a sealed segment as it is."""
+        with writing_to(self._folder):
+            return self._frames.append(segment)
 
     def read(self, place: Place) -> Batch:
         """Return one block."""
-        return decode_batch(unseal(self._frames.read(place))[1])
+        return opened(self._frames.read(place))
+
+
+def opened(segment: bytes) -> Batch:
+    """Return the batch in a sealed segment."""
+    with blaming("reduce could not load a value"):
+        return decode_batch(unseal(segment)[1])

@@ -5,7 +5,7 @@ import pickle
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
-from amr.records.pickling import _DriverPickler
+from amr.records.pickling import DriverPickler
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ def twin_of(item: T) -> T:
     return twin
 
 
-class _Keeping(_DriverPickler):
+class _Keeping(DriverPickler):
     def __init__(self, stream: io.BytesIO, kept: list[Any]) -> None:
         super().__init__(stream)
         self._kept = kept

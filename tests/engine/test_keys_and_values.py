@@ -169,3 +169,20 @@ def test_nesting_past_the_limit_is_refused(engine):
 
     with pytest.raises(amr.TaskError, match="nested"):
         engine.run_sync(amr.Job(map=deep), [0])
+
+
+def test_a_class_that_only_the_input_mentions_comes_back_untouched(run):
+    @dataclass(frozen=True)
+    class Cell:
+        row: int
+
+        def twice(self):
+            return 2 * self.row
+
+    method = Cell.twice
+    pairs = run(amr.Job(), [(Cell(n % 2), [Cell(n)]) for n in range(6)]).pairs
+    assert sorted((key.row, value[0].twice()) for key, value in pairs) == sorted(
+        (n % 2, 2 * n) for n in range(6)
+    )
+    assert {type(key) for key, _ in pairs} == {Cell}
+    assert Cell.twice is method
