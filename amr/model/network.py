@@ -39,7 +39,10 @@ class Network:
 
     def __post_init__(self) -> None:
         check_count(self.racks, "racks", 1)
-        if not isinstance(self.oversubscription, int | float) or not self.oversubscription >= 1:
+        if (
+            not isinstance(self.oversubscription, int | float)
+            or not 1 <= self.oversubscription < 1e9
+        ):
             raise UsageError(
                 f"oversubscription={self.oversubscription!r} must be a number of at least 1."
             )

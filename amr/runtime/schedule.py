@@ -30,6 +30,8 @@ class Policy:
     pools_splits: bool = False
     samples: bool = False
     merges: bool = False
+    deals_evenly: bool = False
+    """On an emulated network, a race for splits would decide how busy each uplink is."""
 
 
 class Phase(Enum):
@@ -60,6 +62,9 @@ class Schedule:
         self.phase = Phase.SAMPLE if policy.samples else Phase.MAP
         self._sizes: list[int] = []
         self._pending: list[int] = []
+        self._dealt: Counter[str] = Counter()
+        self._total = 0
+        """Like `_dealt`, in bytes and one more for each split, since sizes may be unknown."""
         self._input_ended = self._input_stalled = self._is_sampled = False
         self._alive: set[str] = set()
         self._busy: set[str] = set()
@@ -91,6 +96,7 @@ class Schedule:
                 for size in sizes:
                     heappush(self._pending, len(self._sizes))
                     self._sizes.append(size)
+                    self._total += size + 1
                 self._input_ended, self._input_stalled = last, False
             case d.InputStalled():
                 self._input_stalled = True
@@ -171,14 +177,24 @@ class Schedule:
 
     def _feed_mappers(self) -> Iterator[d.Command]:
         unclosed = {a.worker: number for number, a in self._live.items() if not a.closed}
-        for mapper in self._mappers:
+        for mapper in sorted(self._mappers, key=self._dealt.__getitem__):
             if mapper in self._busy:
                 continue
-            if self._pending:
+            if self._pending and not self._has_its_share(mapper):
                 tasks = [self._task("map", index) for index in self._bundle()]
+                self._dealt[mapper] += sum(self._sizes[task.index] + 1 for task in tasks)
                 yield from self._assign(mapper, tasks, unclosed.get(mapper))
             elif mapper in unclosed and (self._input_ended or self._input_stalled):
                 yield from self._assign(mapper, [], unclosed[mapper])
+
+    def _has_its_share(self, mapper: str) -> bool:
+        dealt = self._dealt[mapper]
+        return (
+            self._policy.deals_evenly
+            and self._input_ended
+            and dealt + (self._sizes[self._pending[0]] + 1) / 2 > self._total / len(self._mappers)
+            and dealt > min(self._dealt[other] for other in self._mappers)
+        )
 
     def _bundle(self) -> list[int]:
         """Take the next split, and its neighbours if all are tiny, to spare round trips."""

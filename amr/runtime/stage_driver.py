@@ -56,7 +56,8 @@ class StageDriver:
         self._supply = Supply(feed, self._queue.put_nowait)
         merges = stage.needs_sample and options.partition == "spread"
         shape = (options.mappers, options.reducers, options.max_attempts)
-        self._schedule = Schedule(Policy(*shape, stage.pools_splits, stage.needs_sample, merges))
+        habits = (stage.pools_splits, stage.needs_sample, merges, options.links is not None)
+        self._schedule = Schedule(Policy(*shape, *habits))
         self._tick_s = min(_TICK_S, options.timeout_s / 5)
         self._ticker: asyncio.TimerHandle
         self._clock: NetworkClock | None = None

@@ -36,6 +36,7 @@ _PYTHON_COST_PER_KEY = 700e-9
 _SAVED_PER_RECORD = 80e-9
 _COMPRESSED_SHARE = 0.25
 _TOO_FEW_TO_JUDGE = 2000
+_LEAST_REMOVED_SHARE = 0.02
 
 
 class Combining:
@@ -65,7 +66,8 @@ class Combining:
             cost_s = records * _KERNEL_COST_PER_RECORD
         else:
             cost_s = records * _PYTHON_COST_PER_RECORD + len(groups) * _PYTHON_COST_PER_KEY
-        return (records - len(groups)) * saved_s > cost_s
+        removed = records - len(groups)
+        return removed > _LEAST_REMOVED_SHARE * records and removed * saved_s > cost_s
 
     def run(self, groups: Groups) -> Batch:
         """Return the keys, in the same order, with what the combiner made of their values.

@@ -12,6 +12,8 @@ from amr.tasks.combining import Combining
 from amr.tasks.shuffle_output import ShuffleOutput
 from amr.tasks.stage import Stage, Tally
 
+_EARLY_BYTES = 1 << 19
+
 
 class MapBuffer:
     """The map side's only buffer."""
@@ -26,6 +28,9 @@ class MapBuffer:
         self._tables: list[Batch] = []
         self._raw_bytes = self._table_bytes = 0
         network = stage.options.links
+        self._may_ship_early = (
+            stage.pools_splits and stage.options.combine == "auto" and bool(network)
+        )
         self._bytes_per_s = None
         if network is not None:
             self._bytes_per_s = min(map(network.host_bytes_per_s, stage.options.hosts))
@@ -42,6 +47,13 @@ class MapBuffer:
             self._merge_tables()
             if self._table_bytes > limit // 3:
                 self.flush()
+
+    def end_split(self) -> None:
+        """Pairs that will not be combined should not wait while a slow link stands idle."""
+        if self._stage.combines and not self._stage.pools_splits:
+            self.flush()
+        elif self._may_ship_early and not self._tables and self._raw_bytes >= _EARLY_BYTES:
+            self._group_raw()
 
     def flush(self) -> None:
         """Ship everything."""

@@ -48,8 +48,7 @@ class MapAttempt:
                 batch = batch_of(output, mapping.near)
                 self._tally.counters["map_output_records"] += len(batch)
                 self._buffer.add(batch)
-            if stage.combines and not stage.pools_splits:
-                self._buffer.flush()
+            self._buffer.end_split()
 
     def close(self) -> Tally:
         """Send what is still held, and return what the splits counted."""

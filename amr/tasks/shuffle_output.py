@@ -39,8 +39,7 @@ class ShuffleOutput:
         self._count_hot_keys(batch)
         shared = self._partitioner.shared_rows(batch)
         if len(shared):
-            for row in shared.tolist():
-                self._deal(batch.slice(row, row + 1))
+            self._deal(batch.take(shared))
             batch = batch.take(np.delete(np.arange(len(batch)), shared))
         for partition, part in self._parts(batch):
             self._count(partition, part)
@@ -68,21 +67,22 @@ class ShuffleOutput:
                     batch.slice(start, stop) if order is None else batch.take(order[start:stop]),
                 )
 
-    def _deal(self, row: Batch) -> None:
-        reducers, sent = self._stage.options.reducers, self._tally.sent
-        turns = sorted(
-            range(reducers), key=lambda n: (sent[n], (n + self._header.attempt) % reducers)
-        )
-        turns = turns[: row.records]
-        edges = np.linspace(0, row.records, len(turns) + 1).astype(np.int64)
-        weights = np.diff(edges * row.row_weights[0] // max(1, row.records))
-        for turn, partition in enumerate(turns):
-            values = row.values.slice(edges[turn], edges[turn + 1])
-            part = replace(
-                row, values=values, sizes=np.array([len(values)]), weights=weights[[turn]]
+    def _deal(self, hot: Batch) -> None:
+        """Give each reducer an equal stretch of every row's values, and the odd ones in turn."""
+        reducers, sizes = self._stage.options.reducers, hot.row_sizes
+        before = hot.bounds[:-1] + self._header.attempt + self._tally.counters["shuffle_records"]
+        dealt = np.zeros_like(sizes)
+        for partition in range(reducers):
+            shares = sizes // reducers + ((partition - before) % reducers < sizes % reducers)
+            positions = np.repeat(hot.bounds[:-1] + dealt - bounds_of(shares)[:-1], shares)
+            values = hot.values.take(positions + np.arange(len(positions)))
+            weights = np.diff(
+                hot.row_weights * [dealt, dealt + shares] // np.maximum(sizes, 1), axis=0
             )
+            part = replace(hot, values=values, sizes=shares, weights=weights[0])
             self._count(partition, part)
             self._send_part(partition, part, shared=True)
+            dealt += shares
 
     def _count(self, partition: int, part: Batch) -> None:
         self._tally.sent[partition] += part.records

@@ -30,6 +30,7 @@ class World:
             pools_splits=reducers > 0 and rng.random() < 0.5,
             samples=samples,
             merges=samples and rng.random() < 0.5,
+            deals_evenly=rng.random() < 0.5,
         )
         self.schedule = Schedule(self.policy)
         self.splits = rng.choice([0, 1, 2, 5, 12, 30])
