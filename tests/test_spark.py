@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import re
 import shutil
 import time
 from collections import Counter, namedtuple
@@ -167,10 +168,13 @@ def test_cancelling_stops_the_tasks(spark, session, text):
     async def watch():
         async with spark.start(amr.Job(map=stuck), text, output="out") as run:
             async for event in run.events():
+                events.append(event)
                 if os.path.exists("started"):
-                    return event
+                    break
 
-    assert isinstance(asyncio.run(watch()), amr.Progress)
+    events = []
+    asyncio.run(watch())
+    assert isinstance(events[-1], amr.Progress)
     assert session.sparkContext.statusTracker().getActiveJobsIds() == []
     assert sorted(os.listdir()) == ["in.txt", "started"]
     assert spark.run_sync(WORD_COUNT, text).to_dict() == COUNTS
@@ -208,3 +212,10 @@ def test_the_test_cluster_listens_on_loopback_only(session):
     sockets = [s for p in (java, *java.children(recursive=True)) for s in p.net_connections()]
     addresses = {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"}
     assert addresses and addresses <= {"127.0.0.1", "::1"}
+
+
+def test_the_code_in_the_manual_runs(session):
+    page = (Path(__file__).parents[1] / "docs" / "spark.md").read_text()
+    names = {"__name__": "__main__"}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["result"].counters["map_input_records"] == 2

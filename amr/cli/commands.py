@@ -7,6 +7,7 @@ from cyclopts import App, Parameter
 
 import amr
 from amr.cli.flags import CheckFlags, CompareFlags, NetworkFlags, ReportFile, RunFlags, options_of
+from amr.cli.targets import check_target, is_stdout, write
 from amr.cli.workspace import workspace
 from amr.model.errors import UsageError
 
@@ -30,11 +31,10 @@ SavedReport = Annotated[str, Parameter(help="A file saved with --report, or an o
 @app.command(sort_key=0)
 def demo(*files: Annotated[str, Parameter(help="Text to count.")], html: Page = None) -> None:
     """Show what a combiner does for a slow network, and a partitioner for skew."""
-    from amr.cli.running import check_writable
     from amr.engine.threads import block_on
     from amr.lab import story
 
-    check_writable(html)
+    check_target(html, "html")
     block_on(partial(story.demo, files, html))
 
 
@@ -74,7 +74,7 @@ def compare(
     flags: CompareFlags = None,
     repeat: Annotated[int, Parameter(help="Runs of each setting. Default: 1.")] = 1,
     no_check: Annotated[bool, Parameter(help="Let settings differ in their output.")] = False,
-    csv: Annotated[str | None, Parameter(help="Write the table as CSV.")] = None,
+    csv: Annotated[str | None, Parameter(help="Write the table as CSV; - is stdout.")] = None,
     json: Annotated[str | None, Parameter(help="Write it as JSON, with each report.")] = None,
     html: Page = None,
     encoding: Encoding = None,
@@ -85,11 +85,11 @@ def compare(
     """
     from amr.cli.loading import load_job, opened_input
     from amr.cli.progress import runs_bar
-    from amr.cli.running import check_writable
     from amr.engine.threads import block_on
 
-    for path in (csv, json, html):
-        check_writable(path, is_page=path is html)
+    targets = {"csv": csv, "json": json, "html": html}
+    for form, path in targets.items():
+        check_target(path, form)
     with workspace() as space:
         options = options_of(flags, vary=True)
         jobs = {
@@ -100,11 +100,11 @@ def compare(
             which = jobs if len(jobs) > 1 else next(iter(jobs.values()))
             table = block_on(partial(amr.compare, which, source, progress=show, **options))
         try:
-            space.print(table)
+            if not any(map(is_stdout, targets.values())):
+                space.print(table)
         finally:
-            for path, save in ((csv, table.to_csv), (json, table.to_json), (html, table.to_html)):
-                if path is not None:
-                    save(path)
+            for form, path in targets.items():
+                write(path, getattr(table, f"to_{form}"))
 
 
 @app.command(sort_key=3)
@@ -136,11 +136,11 @@ def predict(
 @app.command(sort_key=4)
 def report(report: SavedReport, /, *, html: Page = None) -> None:
     """Print a saved report, or write it as a page."""
+    check_target(html, "html")
     loaded = amr.Report.load(report)
-    with workspace() as space:
-        if html is not None:
-            loaded.to_html(html)
-        space.print(loaded)
+    write(html, loaded.to_html)
+    if html is None:
+        print(loaded)
 
 
 @app.command(sort_key=5)

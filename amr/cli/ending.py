@@ -11,10 +11,20 @@ from contextlib import contextmanager, suppress
 from amr.model.errors import AmrError, UsageError
 
 _CLEAN_UP_S = 2
-_FLAG_FOR = {
-    r"\bencoding=": "--encoding NAME",
-    r"\bformat=\"jsonl\"": "--format jsonl",
-    r"\bformat=\"parquet\"": "--format parquet",
+# The library's messages show the fix in Python. These say how it is typed here.
+_HINTS = {
+    r'example encoding="': "On the command line, that is --encoding NAME.",
+    r'format="(jsonl|parquet)"': r"On the command line, that is --format \1.",
+    r"(?:Pass|example|check|with|pass) (delimiter|skip_lines|columns|quoted)=": (
+        r"For aggregate, that is -p \1=..."
+    ),
+    r"^compression='(gz|gzip|bz2|xz|zst)'": r"For the parts, that is --output-compression \1.",
+    r"^\w+='[^',]+,[^']+' (is not|must)": "Only amr compare takes a list of values.",
+    r"^\w+='' ": "Write a list with no space after its commas.",
+    r"^The input (\w+=\S*) does not exist": r"If that is a parameter, write -p \1",
+    r"(?s)params\[.*KeyError: '(\w+)'$": r"If that is a parameter, add -p \1=VALUE",
+    r"^InlineEngine cannot": "On the command line, amr.Engine is what runs without --inline.",
+    r"Job.__init__\(\) (got|takes)": "Write amr.Job(map=..., combiner=..., reduce=...).",
 }
 
 
@@ -54,8 +64,10 @@ def _message(error: Exception) -> str:
         from amr.tasks.failures import task_error
 
         return str(task_error("the command failed", error))
-    flags = [flag for pattern, flag in _FLAG_FOR.items() if re.search(pattern, str(error))]
-    return f"{error}\nOn the command line, that is {flags[0]}." if flags else str(error)
+    for pattern, hint in _HINTS.items():
+        if match := re.search(pattern, str(error)):
+            return f"{error}\n{match.expand(hint)}"
+    return str(error)
 
 
 @contextmanager

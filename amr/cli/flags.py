@@ -119,7 +119,7 @@ def options_of(flags: Any, vary: bool = False) -> dict[str, Any]:
     if shape:
         choices["network"] = _networks(choices.get("network", [None]), shape)
     options = {name: values if values[1:] else values[0] for name, values in choices.items()}
-    form = [options.pop("format", "text"), options.pop("output_compression", None)]
+    form: list[Any] = [options.pop("format", "text"), options.pop("output_compression", None)]
     if form != ["text", None]:
         from amr.cli.printing import output_for
 

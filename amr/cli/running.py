@@ -1,6 +1,5 @@
 """Runs one job for a command: progress, pairs, the report and the summary."""
 
-import os
 import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -9,14 +8,13 @@ from typing import Any
 from amr.cli.ending import say
 from amr.cli.printing import Printed, output_for
 from amr.cli.progress import run_bar
+from amr.cli.targets import check_target, write
 from amr.cli.workspace import workspace
 from amr.engine.base import BaseEngine
 from amr.engine.result import Result
 from amr.engine.threads import block_on
-from amr.model.errors import OutputError
 from amr.model.job import Job
 from amr.model.units import format_size
-from amr.report.html import require_libraries
 from amr.report.plain import format_seconds, printable
 from amr.report.report import Report
 from amr.report.summary import count_of
@@ -36,8 +34,8 @@ def run_and_report(
     quiet: bool = False,
 ) -> Result:
     """Run a job. Pairs go to standard output unless `options` has an output; all else to stderr."""
-    is_page = str(report_path).lower().endswith((".html", ".htm"))
-    check_writable(report_path, is_page)
+    form = "html" if str(report_path).lower().endswith((".html", ".htm")) else "report"
+    check_target(report_path, form)
     with workspace() as space:
         if inline:
             from amr.testing import InlineEngine
@@ -56,31 +54,14 @@ def run_and_report(
                 result = block_on(partial(_watched, engine, job, source, options, show))
         if result.trace:
             say("\n".join(map(_step_line, result.trace)) + "\n")
-        if isinstance(output, Printed):
-            try:
+        try:
+            if isinstance(output, Printed):
                 output.copy_to(space.stdout)
-            finally:
-                _save(result.report, report_path, is_page)
-        else:
-            _save(result.report, report_path, is_page)
+        finally:
+            write(report_path, result.report.to_html if form == "html" else result.report.to_json)
     if not quiet:
         say("\n".join(_summary(result.report)))
     return result
-
-
-def check_writable(path: str | None, is_page: bool = False) -> None:
-    """Refuse before a long run what could not be saved after it."""
-    if path is None:
-        return
-    if is_page:
-        require_libraries()
-    found = target = os.path.abspath(os.path.expanduser(path))
-    while not os.path.exists(found):
-        found = os.path.dirname(found)
-    if os.path.isdir(target):
-        raise OutputError(f"Cannot write {path}: it is a folder. Name a file.")
-    if not os.access(found, os.W_OK) or (found != target and not os.path.isdir(found)):
-        raise OutputError(f"Cannot write {path}: {found} is not writable. Choose another path.")
 
 
 async def _watched(
@@ -90,11 +71,6 @@ async def _watched(
         async for event in run.events():
             show(event)
         return await run.result()
-
-
-def _save(report: Report, path: str | None, is_page: bool) -> None:
-    if path is not None:
-        (report.to_html if is_page else report.to_json)(path)
 
 
 def _step_line(step: Step) -> str:

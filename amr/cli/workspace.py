@@ -36,7 +36,7 @@ class Workspace:
         """A private folder. Inside the engine's, it goes even if this process is killed."""
         import tempfile
 
-        parent = self._engine and self._engine.scratch
+        parent = self._engine.scratch if self._engine else None
         return self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="amr-", dir=parent, ignore_cleanup_errors=True)
         )

@@ -132,7 +132,7 @@ class TwoColumns(FileSource):
             keys, *values = ([_field(row, name) for row in rows] for name in self._query.names)
         return [self._singly(keys, values[0] if values else [1] * len(keys), place)]
 
-    def _of_table(self, batch: Any, place: Place) -> list[Any]:
+    def _of_table(self, batch: Any, place: Place, /) -> list[Any]:
         import pyarrow as pa
 
         query, names = self._query, batch.schema.names

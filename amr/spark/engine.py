@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -60,12 +61,12 @@ class SparkEngine(BaseEngine):
     @asynccontextmanager
     async def _executor(self, plan: Plan, emit: Emit | None) -> AsyncIterator[Executor]:
         with writing_to(tempfile.gettempdir()):
-            folder = tempfile.TemporaryDirectory(prefix="amr-", ignore_cleanup_errors=True)
-        executor = _SparkExecutor(self._context, folder.name, len(plan), emit)
+            scratch = tempfile.mkdtemp(prefix="amr-")
+        executor = _SparkExecutor(self._context, scratch, len(plan), emit)
         try:
             yield executor
         finally:
-            await to_the_end(asyncio.to_thread(lambda: (folder.cleanup(), executor.release())))
+            await to_the_end(asyncio.to_thread(executor.release))
 
 
 class _SparkExecutor(Executor):
@@ -81,6 +82,7 @@ class _SparkExecutor(Executor):
         """For each part of the last of those, its partition there."""
 
     def release(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
         for rdd in self._kept:
             with suppress(Exception):  # The session may have stopped.
                 rdd.unpersist()

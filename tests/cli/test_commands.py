@@ -1,0 +1,98 @@
+import csv
+import gzip
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import amr
+
+MEAN_OF_MEANS = """
+import amr
+def mean(key, values):
+    yield key, sum(values) / len(values)
+job = amr.Job(map=lambda line: [("k", int(line))], combiner=mean, reduce=mean)
+"""
+
+
+def test_a_run_can_be_saved_shown_and_predicted(call):
+    words = "run wordcount in.txt -o out --format jsonl --output-compression gz --reducers 1"
+    status, out, err = call(*words.split(), "--report", "r.json", "--network", "1Gbit/s")
+    assert (status, out) == (0, "")
+    assert "wrote 3 pairs to out" in err
+    assert b'{"key": "b", "value": 2}' in gzip.open("out/part-r-00000.jsonl.gz").read()
+    assert call("report", "r.json")[1] == call("report", "out")[1] == f"{amr.Report.load('out')}\n"
+    predicted = json.loads(call("predict", "out", "--network", "80bit/s", "--json")[1])
+    assert predicted == amr.predict("r.json", network=10).to_dict()
+    assert call(*words.split(), "--report", "r.json", "--overwrite", "--inline")[0] == 0
+
+
+def test_a_page_is_written_and_written_again(call):
+    pytest.importorskip("matplotlib")
+    call("run", "wordcount", "in.txt", "-o", "out", "--inline", "--report", "page.html")
+    first = Path("page.html").read_text()
+    assert call("report", "out", "--html", "page.html")[0] == 0
+    assert "<svg" in first and "<svg" in Path("page.html").read_text()
+
+
+def test_csv_on_stdout_has_one_header(call):
+    _, out, _ = call("run", "sort", "in.txt", "--format", "csv", "--reducers", "3", "--inline")
+    assert out == "key,value\na b,\nb c,\n"
+
+
+def test_a_trace_shows_the_combiner_at_work(call):
+    Path("in.txt").write_text("hello edison hello kevin")
+    _, out, err = call("run", "wordcount", "in.txt", "--trace", "--inline", "--reducers", "1")
+    assert out == "edison\t1\nhello\t2\nkevin\t1\n"
+    assert re.search(r"combine +'hello' \[1, 1\] -> \('hello', 2\)", err)
+
+
+def test_compare_varies_lists_and_the_shape_of_the_network(call):
+    Path("t.csv").write_text("combine,seconds,seconds_stdev,wire_bytes\n")
+    status, out, _ = call(
+        *[
+            "compare",
+            "wordcount",
+            "in.txt",
+            "--combine",
+            "off,node",
+            "--network",
+            "1Gbit/s,none",
+            "--latency",
+            "1ms,2ms",
+            "--mappers",
+            "1",
+            "--reducers",
+            "1",
+            "--repeat",
+            "2",
+            "--csv",
+            "t.csv",
+            "--json",
+            "t.json",
+        ]
+    )
+    assert status == 0 and "imbalance" in out
+    rows = list(csv.DictReader(Path("t.csv").read_text().splitlines()))
+    assert len({(row["combine"], row["network"]) for row in rows}) == len(rows) == 6
+    assert [len(row["reports"]) for row in json.loads(Path("t.json").read_text())] == [2] * 6
+    status, out, _ = call("compare", "wordcount,sort", "in.txt", "--csv", "-", "--json", "t.json")
+    assert [row["job"] for row in csv.DictReader(out.splitlines())] == ["wordcount", "sort"]
+
+
+def test_check_passes_a_lawful_job_and_fails_a_mean_of_means(call):
+    Path("mean.py").write_text(MEAN_OF_MEANS)
+    Path("in.txt").write_text("1\n2\n9\n40\n")
+    status, out, _ = call("check", "wordcount", "in.txt")
+    assert status == 0 and "one answer" in out
+    status, _, err = call("check", "mean.py", "in.txt")
+    assert status == 1 and "amr.Mean()" in err
+
+
+def test_demo_checks_its_files_and_its_page(call):
+    Path("empty.txt").touch()
+    status, _, err = call("demo", "empty.txt")
+    assert status == 1 and "no words" in err
+    status, _, err = call("demo", "--html", "in.txt")
+    assert status == 1 and Path("in.txt").read_text() == "a b\nb c\n"

@@ -1,0 +1,72 @@
+from dataclasses import fields
+
+import pytest
+
+import amr
+from amr.cli.flags import parse_flags
+from amr.model.options import Options
+
+
+def test_every_option_is_a_flag_with_its_help(call, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    status, out, _ = call("run", "--help")
+    assert status == 0
+    assert [o.name for o in fields(Options) if f"--{o.name.replace('_', '-')} " not in out] == []
+    assert "Data held per worker" in out
+
+
+def test_flags_become_options():
+    options, report = parse_flags(
+        [
+            "--reducers",
+            "3",
+            "--memory",
+            "64MB",
+            "--network",
+            "8Mbit/s",
+            "--latency",
+            "2ms",
+            "--racks",
+            "2",
+            "--oversubscription",
+            "2.5",
+            "--link",
+            "reducer-0=1Mbit/s",
+            "-p",
+            "year=1950",
+            "-p",
+            "q=a=b,c",
+            "--overwrite",
+            "--retry-on",
+            "OSError,json:JSONDecodeError",
+            "--faults",
+            "reducer-0:map",
+            "-o",
+            "out",
+            "--format",
+            "csv",
+            "--output-compression",
+            "gz",
+            "--report",
+            "r.json",
+        ]
+    )
+    assert report == "r.json"
+    assert repr(options.pop("output")) == repr(amr.Files("out", "csv", "gz"))
+    assert [kind.__name__ for kind in options.pop("retry_on")] == ["OSError", "JSONDecodeError"]
+    assert options == {
+        "reducers": 3,
+        "memory": "64MB",
+        "network": amr.Network(
+            1e6, latency=0.002, racks=2, oversubscription=2.5, links={"reducer-0": 125_000}
+        ),
+        "params": {"year": "1950", "q": "a=b,c"},
+        "overwrite": True,
+        "faults": (amr.testing.Kill("reducer-0", "map"),),
+    }
+
+
+def test_only_given_flags_are_options():
+    assert parse_flags([]) == ({}, None)
+    with pytest.raises(amr.UsageError, match="Did you mean --reducers"):
+        parse_flags(["--reducer", "2"])
