@@ -175,17 +175,16 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _alternatives(pattern: str) -> list[str]:
-    done: dict[str, None] = {}
-    waiting = [pattern]
+    done, waiting = [], [pattern]
     while waiting:
         one = waiting.pop()
         if braces := _INNER_BRACES.search(one):
             choices = reversed(braces[1].split(","))
             waiting += [one[: braces.start()] + choice + one[braces.end() :] for choice in choices]
         else:
-            done[one] = None
+            done.append(one)
         if len(done) > _MOST_ALTERNATIVES:
             raise InputError(
-                f"The input {pattern:.200} has over {_MOST_ALTERNATIVES:,} alternatives."
+                f"The input {pattern:.200} has over {_MOST_ALTERNATIVES:,} alternatives. Use a *."
             )
-    return list(done)
+    return list(dict.fromkeys(done))

@@ -77,7 +77,10 @@ class KeyFields:
         return cls(tuple(specs), properties.separator("mapreduce.map.output.key.field.separator"))
 
     def pick(self, keys: Array) -> list[tuple[Array, Numbers]]:
-        """Return, for each spec, its bytes of each key, and a mask of the keys that have any."""
+        """Return, for each spec, its bytes of each key, and a byte that ranks keys that fall short.
+
+        That is 0 past the key's end. Next, as in Hadoop, come stretches of negative length.
+        """
         lines = Lines(bytes(lines_of(keys)), self.separator)
 
         def start_of(field: int) -> Numbers:
@@ -90,8 +93,8 @@ class KeyFields:
                 ends = np.minimum(start_of(spec.end_field) + spec.end_character, ends)
             elif spec.end_field:
                 ends = lines.field_ends(spec.end_field)
-            present = starts < lines.ends
-            picked.append((cut(lines.data, np.minimum(starts, ends), ends), present))
+            reach = (starts < lines.ends) * (255 + (ends - starts).clip(-254, 0))
+            picked.append((cut(lines.data, np.minimum(starts, ends), ends), reach))
         return picked
 
 
@@ -104,9 +107,9 @@ class KeyOrder:
     def encode(self, column: Column) -> Array:
         """Return the keys to shuffle."""
         keys, parts = plain_texts(column), []
-        for spec, (texts, present) in zip(self.fields.specs, self.fields.pick(keys), strict=True):
+        for spec, (texts, reach) in zip(self.fields.specs, self.fields.pick(keys), strict=True):
             ranks = _number_ranks(texts) if "n" in spec.flags else join(escaped(texts), b"\0")
-            ranks = join(_bytes(present), ranks)
+            ranks = join(_bytes(reach > 0 if "n" in spec.flags else reach), ranks)
             parts.append(_inverted(ranks, True) if "r" in spec.flags else ranks)
         return join(*parts, keys, _lengths(keys))
 

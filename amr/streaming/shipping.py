@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping
 
 from amr.formats.paths import Path, is_url, path_text
@@ -51,6 +52,8 @@ def with_named_files(
         top = os.path.normpath(piece).partition("/")[0]
         if top not in ("", ".", "..") and os.path.exists(piece):
             found[top] = os.path.abspath(top)
+    if shutil.which(words[0]):  # A stray file named "sort" must not be run in place of sort.
+        found.pop(words[0], None)
     by_path = {path: name for name, path in links.items()}
     if words[0] not in links and os.path.abspath(words[0]) in by_path:
         words = [by_path[os.path.abspath(words[0])], *words[1:]]

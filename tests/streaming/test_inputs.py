@@ -72,6 +72,7 @@ def test_inputs_are_lists_of_hadoops_globs(tmp_path, monkeypatch, words, names):
     ("flags", "message"),
     [
         ("-input 'no{a,b}*'", "No file matches"),
+        ("-input " + "{a,a}" * 50, "over 10,000 alternatives"),
         ("-input a.snappy", "cannot decompress a.snappy"),
         (NLINE + "-input a.gz", "cannot cut a.gz"),
     ],

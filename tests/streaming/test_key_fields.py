@@ -87,6 +87,7 @@ def test_a_comparator_does_not_move_keys():
         ("-k1.2,1.3n -k2,2nr", ["904 1", "1051 8.9", "0059 8.10"]),
         ("-k2,2", ["z", "y  b", "x 010", "w 02"]),
         ("-k2,2r", ["a ab", "b a", "c"]),
+        ("-k2.2,2", ["z  b", "y a b"]),
         ("-k2", ["z a b", "y a c"]),
         ("-r -k1,1 -k2,2n", ["b 2", "b 10", "a 1"]),
         ("-k1,1n -k2,2", ["-0.0 a", "0 b", "+5 c", "1e3 a", "2 a"]),
@@ -119,7 +120,7 @@ def plain_rank(key, spec, separator):
     if 0 < spec.end_field <= len(fields):
         end = starts[spec.end_field - 1] + (spec.end_character or len(fields[spec.end_field - 1]))
     if "n" not in spec.flags:
-        return (key[start:end],)
+        return min(end - start, 0), key[start:end]
     sign, whole, part = re.match(r"(-?)(\d*)(\.\d*)?", key[start:end].decode("latin-1")).groups("")
     number = Fraction(f"{sign}0{whole}{part or '.'}0")
     return number, not (number > 0 and whole.startswith("0") and not part)

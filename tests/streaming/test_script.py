@@ -41,6 +41,7 @@ def test_a_command_finds_the_files_that_it_names(hadoop, monkeypatch):
     Path("up.awk").write_text("{ print toupper($0) }")
     Path("here/bin").mkdir(parents=True)
     monkeypatch.chdir("here")
+    Path("awk").write_text("exit 1")
     Path("bin/twice.sed").write_text("p")
     flags = """-mapper 'awk -f ../up.awk' -reducer "sh -c 'sed -f ./bin/twice.sed | cat'" """
     assert hadoop(flags, b"a\n") == b"A\t\nA\t\n"
