@@ -52,7 +52,8 @@ def with_named_files(
         top = os.path.normpath(piece).partition("/")[0]
         if top not in ("", ".", "..") and os.path.exists(piece):
             found[top] = os.path.abspath(top)
-    if shutil.which(words[0]):  # A stray file named "sort" must not be run in place of sort.
+    # A script named "sum" wins over the PATH, as in Hadoop. A data file named "sort" does not.
+    if shutil.which(words[0]) and not os.access(words[0], os.X_OK):
         found.pop(words[0], None)
     by_path = {path: name for name, path in links.items()}
     if words[0] not in links and os.path.abspath(words[0]) in by_path:
