@@ -27,14 +27,22 @@ class Marks(NamedTuple):
 
 def fold(aggregator: Aggregator, values: Values, marks: Marks, combined: bool) -> Values | None:
     """Return one state for each key, from raw values or from states."""
-    kernel = _KERNELS.get(type(aggregator))
+    kernel = _KERNELS.get(_kind(aggregator))
     with np.errstate(all="ignore"):
         return None if kernel is None else kernel(aggregator, values, marks, combined)
 
 
 def has_kernel(aggregator: object) -> bool:
     """Whether plain numbers are folded without Python."""
-    return type(aggregator) in _KERNELS
+    return _kind(aggregator) in _KERNELS
+
+
+def _kind(aggregator: object) -> type:
+    """A subclass of `Fields` that only finishes in its own way has the same states."""
+    kind, folding = type(aggregator), ("start", "add", "merge")
+    if issubclass(kind, Fields) and all(getattr(kind, n) is getattr(Fields, n) for n in folding):
+        return Fields
+    return kind
 
 
 def finish(aggregator: Aggregator, states: Values) -> Column | None:
