@@ -200,11 +200,14 @@ def test_something_else_than_a_session_is_refused():
         SparkEngine("local[2]")
 
 
-def test_a_map_that_differs_on_its_second_run_is_caught():
+def test_a_task_that_differs_on_its_second_run_is_caught():
     flow = ("map-0", "reduce-1")
-    _check_flows([Account(sent={flow: 7}), Account(received={flow: 7})])
+    sender = Account(sent={flow: 7}, loaded={"part-r-00000": 3})
+    _check_flows([sender, Account(received={flow: 7})], {"part-r-00000": 3})
     with pytest.raises(amr.WorkerLost, match="map-0 again"):
-        _check_flows([Account(sent={flow: 7}), Account(received={flow: 8})])
+        _check_flows([sender, Account(received={flow: 8})], {})
+    with pytest.raises(amr.WorkerLost, match="part-r-00000 again"):
+        _check_flows([sender, Account(received={flow: 7})], {"part-r-00000": 4})
 
 
 def test_the_test_cluster_listens_on_loopback_only(session):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from amr.model.aggregators import Max, Mean, Min, Sum
+from amr.model.aggregators import Aggregator, Fields, Max, Mean, Min, Sum
 from amr.model.checks import check_choice, suggest
 from amr.model.errors import UsageError
 from amr.model.job import Job
@@ -44,6 +44,17 @@ FIXED = {"wordcount": wordcount, "sort": sort}
 NAMES = (*FIXED, "aggregate")
 
 
+class _TwoLanes(Fields):
+    """Folds integers apart from other numbers, so that they stay exact and neither needs Python."""
+
+    def __init__(self, op: Aggregator) -> None:
+        super().__init__(whole=op, other=op)
+
+    def finish(self, state: Any) -> Any:
+        op = self.aggregators["whole"]
+        return op.finish(op.merge(*state))
+
+
 def aggregate(
     key: str,
     value: str | None = None,
@@ -70,7 +81,7 @@ def aggregate(
     check_choice(decimal, "decimal", (".", ","))
     query = two_columns.Query(key, value, op, format, decimal, encoding, csv_arguments)
     read = partial(two_columns.TwoColumns, query=query)
-    return Job(read=read, map_batches=two_columns.pairs_of, reduce=_OPS[op])
+    return Job(read=read, map_batches=two_columns.pairs_of, reduce=_TwoLanes(_OPS[op]))
 
 
 def aggregate_from(params: Mapping[str, str], encoding: str) -> Job:

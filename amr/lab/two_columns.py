@@ -1,11 +1,10 @@
 """Reads the key and the number of each row of a table, for the built-in `aggregate`.
 
 A number's type depends on its own spelling and never on its neighbours, so integers stay exact and
-no split size changes the answer. Rows of integers and rows of floats travel in separate batches.
+no split size changes the answer. Integers go into the column `whole`, and the rest into `other`.
 """
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -54,16 +53,17 @@ class Query:
         return [self.key] if self.value is None else [self.key, self.value]
 
 
-def pairs_of(batch: Any) -> tuple[Any, ...]:
+def pairs_of(batch: Any) -> tuple[Any, dict[str, Any]]:
     """Return the keys and the values of a batch from `TwoColumns`."""
-    return tuple(
+    keys, whole, other = (
         json.loads(f"[{','.join(column.to_pylist())}]") if name.endswith(".json") else column
         for name, column in zip(batch.schema.names, batch.columns, strict=True)
     )
+    return keys, {"whole": whole, "other": other}
 
 
 class TwoColumns(FileSource):
-    """Batches of `key` and `value`. A column that Arrow cannot hold exactly is JSON text."""
+    """Batches of `key`, `whole` and `other`. What Arrow cannot hold exactly is JSON text."""
 
     def __init__(self, paths: Paths, query: Query) -> None:
         super().__init__(paths)
@@ -97,16 +97,15 @@ class TwoColumns(FileSource):
         return (replace(chunk, records=chunk.records.to_pylist()) for chunk in self.batches(split))
 
     def batches(self, split: Split) -> Iterator[Chunk]:
-        """Yield batches of two columns."""
+        """Yield each row's key and number."""
         format = self._format(split.part.file)
         reader = self._readers[format]
         read, narrow = reader.batches, self._of_table
         if format == "jsonl":  # Its batches would turn the integers of a mixed field into floats.
             read, narrow = reader.chunks, self._of_objects
         for chunk in read(split):
-            batches = narrow(chunk.records, chunk.place) if len(chunk.records) else [_batch([], [])]
-            for index, batch in enumerate(batches):
-                yield Chunk(batch, chunk.place, 0 if index else chunk.size_bytes)
+            batch = narrow(chunk.records, chunk.place) if len(chunk.records) else _batch([], [])
+            yield replace(chunk, records=batch)
 
     def _format(self, file: InputFile) -> str:
         name = file.name.lower().removesuffix(f".{file.codec}")
@@ -125,14 +124,14 @@ class TwoColumns(FileSource):
         if seen:
             resolve_column(missing[0], list(seen), f"The input, from {splits[0].path} on,")
 
-    def _of_objects(self, rows: list[Any], place: Place) -> list[Any]:
+    def _of_objects(self, rows: list[Any], place: Place) -> Any:
         try:
             keys, *values = ([row[name] for row in rows] for name in self._query.names)
         except (KeyError, TypeError):
             keys, *values = ([_field(row, name) for row in rows] for name in self._query.names)
-        return [self._singly(keys, values[0] if values else [1] * len(keys), place)]
+        return self._singly(keys, values[0] if values else [1] * len(keys), place)
 
-    def _of_table(self, batch: Any, place: Place, /) -> list[Any]:
+    def _of_table(self, batch: Any, place: Place, /) -> Any:
         import pyarrow as pa
 
         query, names = self._query, batch.schema.names
@@ -143,16 +142,18 @@ class TwoColumns(FileSource):
             values = pa.repeat(1, len(keys))
         elif query.op == "count":
             values = values.is_valid().cast(pa.int64())
+        elif pa.types.is_boolean(values.type):
+            values = values.cast(pa.int64())
         elif values.type in (pa.string(), pa.large_string(), pa.string_view()):
             with suppress(pa.ArrowInvalid):
                 return _parsed_by_arrow(keys, values.cast(pa.string()), query.decimal)
-            return [self._singly(keys, values.to_pylist(), place)]
+            return self._singly(keys, values.to_pylist(), place)
         elif not self._takes(values.type):
             raise InputError(
                 f"{place(0)}: the column {query.value!r} holds {values.type}, which has no "
                 f"{query.op}. Name a column of numbers."
             )
-        return [pa.record_batch({"key": keys, "value": values})]
+        return _one_lane(keys, values)
 
     def _takes(self, kind: Any) -> bool:
         from pyarrow import types
@@ -161,7 +162,6 @@ class TwoColumns(FileSource):
             types.is_integer,
             types.is_floating,
             types.is_decimal,
-            types.is_boolean,
             types.is_null,
         ]
         if self._query.op in ("min", "max"):
@@ -234,40 +234,51 @@ def _number(value: Any, query: Query) -> int | float | None:
     raise ValueError(f"{value!r:.80} in the column {query.value!r} is not a number.\n{fix}")
 
 
-def _parsed_by_arrow(keys: Any, texts: Any, decimal: str) -> list[Any]:
-    """Return the rows of integers and those of floats, or raise `ArrowInvalid`."""
+def _parsed_by_arrow(keys: Any, texts: Any, decimal: str) -> Any:
+    """Return the batch for a column of text, or raise `ArrowInvalid`."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
+    raw = bytes(texts.buffers()[2] or b"")
     # Arrow takes "0x1F" and "nan(1)" for numbers.
-    if any(map(bytes(texts.buffers()[2] or b"").__contains__, b"xX(" + b"." * (decimal == ","))):
+    if any(map(raw.__contains__, b"xX(" + b"." * (decimal == ","))):
         raise pa.ArrowInvalid
     if decimal == ",":
         texts = pc.replace_substring(texts, ",", ".")
-    whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+-")).fill_null(True)
-    batch, parts = pa.record_batch({"key": keys, "value": texts}), []
-    for rows, kind in ((whole, pa.int64()), (pc.invert(whole), pa.float64())):
-        if count := rows.true_count:
-            part = batch if count == len(batch) else batch.filter(rows)
-            parts.append(part.set_column(1, "value", part["value"].cast(kind)))
-    return parts
+    unsigned = pc.ascii_ltrim(texts, "+-") if b"-" in raw or b"+" in raw else texts
+    is_whole = pc.ascii_is_decimal(unsigned)
+    if not is_whole.false_count or not is_whole.true_count:
+        return _one_lane(keys, texts.cast(pa.float64() if is_whole.false_count else pa.int64()))
+    is_whole = is_whole.fill_null(False)
+    integers = texts.filter(is_whole).cast(pa.int64())
+    whole = pc.replace_with_mask(pa.nulls(len(texts), pa.int64()), is_whole, integers)
+    other = pc.if_else(is_whole, None, texts.cast(pa.float64()))
+    return pa.record_batch({"key": keys, "whole": whole, "other": other})
+
+
+def _one_lane(keys: Any, values: Any) -> Any:
+    import pyarrow as pa
+
+    columns = {"whole": pa.nulls(len(keys), pa.int64()), "other": pa.nulls(len(keys), pa.float64())}
+    lane = "whole" if pa.types.is_integer(values.type) else "other"
+    return pa.record_batch({"key": keys} | columns | {lane: values})
 
 
 def _batch(keys: Any, values: list[Any]) -> Any:
     import pyarrow as pa
 
+    lanes = (
+        ("key", keys, None),
+        ("whole", [value if type(value) is int else None for value in values], pa.int64()),
+        ("other", [None if type(value) is int else value for value in values], pa.float64()),
+    )
     columns = {}
-    for name, column in (("key", keys), ("value", values)):
-        if isinstance(column, list) and len({*map(type, column)} - {type(None)}) <= 1:
+    for name, column, kind in lanes:
+        if isinstance(column, list) and (kind or len({*map(type, column)} - {type(None)}) <= 1):
             with suppress(OverflowError, UnicodeEncodeError):
-                column = pa.array(column)
+                column = pa.array(column, kind)
         if isinstance(column, list):
-            columns[f"{name}.json"] = pa.array(list(map(_json, column)))
+            columns[f"{name}.json"] = pa.array(list(map(json.dumps, column)))
         else:
             columns[name] = column
     return pa.record_batch(columns)
-
-
-def _json(item: Any) -> str:
-    is_number = type(item) is int or (type(item) is float and math.isfinite(item))
-    return repr(item) if is_number else json.dumps(item)

@@ -80,6 +80,8 @@ class _SparkExecutor(Executor):
         """The output of each earlier job of a chain, on the executors' disks."""
         self._homes: dict[str, int] = {}
         """For each part of the last of those, its partition there."""
+        self._stored: dict[str, int] = {}
+        """And its checksum."""
 
     def release(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -139,7 +141,8 @@ class _SparkExecutor(Executor):
 
     def _outcome(self, stage: Stage, records: list[Any], keeps: bool) -> Outcome:
         accounts: list[Account] = [unpack(note.account) for note in filter(_is_note, records)]
-        _check_flows(accounts)
+        _check_flows(accounts, self._stored)
+        self._stored = dict(chain.from_iterable(account.stored.items() for account in accounts))
         outcome = Outcome()
         for account in accounts:
             outcome.commit(account.tally, stage.options)
@@ -204,12 +207,17 @@ def _pieces(group: Numbered) -> Iterator[Piece]:
         yield Piece(os.path.basename(path), Path(path).read_bytes())
 
 
-def _check_flows(accounts: list[Account]) -> None:
-    """After losing an executor, Spark maps again for only the reducers that had not finished."""
+def _check_flows(accounts: list[Account], stored: dict[str, int]) -> None:
+    """After losing an executor, Spark repeats tasks for only the readers that had not finished."""
     sent = {flow: total for account in accounts for flow, total in account.sent.items()}
     received = {flow: total for account in accounts for flow, total in account.received.items()}
-    if odd := sent.items() ^ received.items():
+    loaded = {part: total for account in accounts for part, total in account.loaded.items()}
+    changed = [task for (task, _), _ in sent.items() ^ received.items()]
+    changed += [
+        f"the task of {part}" for part, total in stored.items() if loaded.get(part) != total
+    ]
+    if changed:
         raise WorkerLost(
-            f"Spark ran {min(odd)[0][0]} again for some reducers, and it gave other pairs than "
-            "before, so records could be lost or repeated. Run the job again."
+            f"Spark ran {min(changed)} again after some of its output had been used, and it gave "
+            "other pairs than before, so records could be lost or repeated. Run the job again."
         )

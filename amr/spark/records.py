@@ -1,5 +1,6 @@
 """What amr puts into RDDs. Spark moves these, and never a user's pair."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -62,6 +63,9 @@ class Account:
     sent: dict[Flow, int] = field(default_factory=dict)
     """The sum of the checksums of each flow's segments."""
     received: dict[Flow, int] = field(default_factory=dict)
+    stored: Counter[str] = field(default_factory=Counter)
+    """The same for the pieces of each part that is left for the next job of a chain."""
+    loaded: Counter[str] = field(default_factory=Counter)
     spark_partition: int = 0
 
 

@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from xxhash import xxh3_64_intdigest
+
 from amr.formats.spool import SpoolSink
 from amr.model.columns import Pairs
 from amr.model.context import Pulse
@@ -142,6 +144,7 @@ class Attempt:
             if written.block_bytes:
                 with open(written.path, "rb") as file:
                     for data in iter(partial(file.read, _PIECE_BYTES), b""):
+                        self._account.stored[written.part] += xxh3_64_intdigest(data)
                         yield home, Piece(written.part, data)
         if self._account.attempts:
             self._notes.append(Note(pack(self._account)))
@@ -156,6 +159,7 @@ class Attempt:
             elif isinstance(record, Piece):
                 with writing_to(folder), open(os.path.join(folder, record.name), "ab") as file:
                     file.write(record.data)
+                self._account.loaded[record.name] += xxh3_64_intdigest(record.data)
         return [(index, moved(split, folder)) for index, split in splits]
 
     def _receive(self, records: Iterable[Any]) -> list[tuple[Header, tuple[int, int]]]:

@@ -21,7 +21,8 @@ def test_a_run_can_be_saved_shown_and_predicted(call):
     status, out, err = call(*words.split(), "--report", "r.json", "--network", "1Gbit/s")
     assert (status, out) == (0, "")
     assert "wrote 3 pairs to out" in err
-    assert b'{"key": "b", "value": 2}' in gzip.open("out/part-r-00000.jsonl.gz").read()
+    part = gzip.decompress(Path("out/part-r-00000.jsonl.gz").read_bytes())
+    assert b'{"key": "b", "value": 2}' in part
     assert call("report", "r.json")[1] == call("report", "out")[1] == f"{amr.Report.load('out')}\n"
     predicted = json.loads(call("predict", "out", "--network", "80bit/s", "--json")[1])
     assert predicted == amr.predict("r.json", network=10).to_dict()
