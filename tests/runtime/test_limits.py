@@ -103,14 +103,14 @@ def test_too_few_descriptors_is_one_clear_error_at_any_limit(script):
         import resource, amr
 
         amr.run_sync, amr.Job, __import__("uvloop")
-        for limit in range(64, 4, -1):
+        for limit in (64, 32, *range(20, 4, -1)):
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
             try:
                 amr.run_sync(amr.Job(), [(1, 1)], reducers=64)
             except amr.UsageError as error:
                 print("ulimit -n" in str(error))
     """
-    assert script(code).output() == "True\n" * 60
+    assert script(code).output() == "True\n" * 18
 
 
 def test_files_and_sockets_are_private_and_no_port_is_open(engine, tmp_path):

@@ -136,7 +136,7 @@ def test_a_cancel_at_any_moment_is_silent_and_leaves_nothing(script, loop):
                     assert os.listdir() == ["script.py"]
                     assert os.listdir(f"{os.environ['TMPDIR']}/{scratch}") == ["spawner"]
                     assert not spawner.children()
-                    delay_s, tries = 1.15 * delay_s + 0.0002, tries + 1
+                    delay_s, tries = 1.25 * delay_s + 0.0002, tries + 1
                 gc.collect()
                 print(tries > 10, psutil.Process().num_fds() - descriptors)
                 # A program may end with a run still going.

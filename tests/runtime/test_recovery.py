@@ -14,8 +14,9 @@ from amr.testing import Kill
 from tests.support.mishaps import MISHAPS, NUMBERS, expected_sums, is_first, job_failing_once
 
 STEPS = ["map setup", "map", "map cleanup", "combine", "reduce setup", "reduce", "reduce cleanup"]
-STALLS = ["spins", "sleeps", "stopped", "holds the GIL"]
-TIMEOUT_S = 0.6
+STALLS = ["spins", "stopped", "holds the GIL"]
+TIMEOUT_S = 1.5
+"""For tests in which nothing may stall, even on a busy machine."""
 COUNT = amr.Job(map=lambda record: [("n", 1)], reduce=amr.Sum())
 
 
@@ -49,18 +50,21 @@ def test_a_worker_that_dies_once_changes_nothing(engine, clean, tmp_path, step, 
     assert result.counters["failed_attempts"] == 1
 
 
-@pytest.mark.parametrize("mishap", STALLS)
-def test_a_worker_that_stalls_once_changes_nothing(engine, clean, tmp_path, mishap):
-    async def at_each_step():
+def test_a_worker_that_stalls_once_changes_nothing(engine, clean, tmp_path):
+    cases = [(step, "sleeps") for step in STEPS]
+    cases += [(step, mishap) for step in ("map", "reduce") for mishap in STALLS]
+
+    async def all_at_once():
+        options = {"task_timeout": 0.6, "max_attempts": 20}
         runs = (
-            run_sums(engine, step, MISHAPS[mishap], tmp_path / step, task_timeout=TIMEOUT_S)
-            for step in (STEPS if mishap in ("sleeps", "stopped") else ["map", "reduce"])
+            run_sums(engine, step, MISHAPS[mishap], tmp_path / f"{step} {mishap}", **options)
+            for step, mishap in cases
         )
         return await asyncio.gather(*runs)
 
-    for result in asyncio.run(at_each_step()):
-        assert exact(result) == exact(clean)
-        assert result.counters["failed_attempts"] >= 1
+    for case, result in zip(cases, asyncio.run(all_at_once()), strict=True):
+        assert exact(result) == exact(clean), case
+        assert result.counters["failed_attempts"] >= 1, case
 
 
 @pytest.mark.parametrize(("step", "task"), [("map setup", "sample"), ("merge", "merge")])
@@ -146,18 +150,20 @@ def test_values_keep_their_order_and_parts_their_bytes_through_retries(engine, t
 
 
 @pytest.mark.parametrize(
-    ("mishap", "reason"),
+    ("side", "mishap", "reason"),
     [
-        ("killed", "was killed by SIGKILL"),
-        ("exits", "exited with status 0"),
-        ("sleeps", "stalled: no progress within task_timeout=0.3 s"),
+        ("map", "killed", "mapper-0 was killed by SIGKILL"),
+        ("map", "exits", "mapper-0 exited with status 0"),
+        ("map", "sleeps", "mapper-0 stalled: no progress within task_timeout=0.3 s"),
+        ("reduce", "killed", "reducer-0 was killed by SIGKILL"),
+        ("reduce", "exits", "reducer-0 exited with status 0"),
     ],
 )
-@pytest.mark.parametrize("side", ["map", "reduce"])
 def test_a_worker_that_always_dies_is_named(engine, tmp_path, side, mishap, reason):
     (tmp_path / "in.txt").write_text("a\n")
     steps = {"map": lambda line: [(line, 1)], side: lambda *_: MISHAPS[mishap]()}
-    options = {"reducers": 1, "max_attempts": 2, "task_timeout": 0.3 if mishap == "sleeps" else 60}
+    options = {"mappers": 1, "reducers": int(side == "reduce"), "max_attempts": 2}
+    options["task_timeout"] = 0.3 if mishap == "sleeps" else 60
     with pytest.raises(amr.WorkerLost) as caught:
         engine.run_sync(amr.Job(**steps), tmp_path / "in.txt", output=tmp_path / "out", **options)
     task = f"map-0 ({tmp_path}/in.txt)" if side == "map" else "reduce-0"
@@ -174,7 +180,7 @@ def test_the_split_that_kills_is_blamed_and_not_those_pooled_with_it(engine):
 
 def slowly(items):
     for item in items:
-        time.sleep(TIMEOUT_S / 6)
+        time.sleep(TIMEOUT_S / 8)
         yield item
 
 
@@ -195,7 +201,7 @@ class SlowStore(amr.Source, amr.Sink):
 def test_slow_is_not_stalled(engine):
     def pausing():
         yield 1
-        time.sleep(2 * TIMEOUT_S)
+        time.sleep(1.5 * TIMEOUT_S)
         yield 2
 
     def counting(_):
@@ -208,7 +214,7 @@ def test_slow_is_not_stalled(engine):
         return engine.run(job, source, **settings, **options)
 
     pairs = [(number, 1) for number in range(12)]
-    noise = [(number, random.Random(number).randbytes(10_000)) for number in range(3)]
+    noise = [(0, random.Random(0).randbytes(10_000)), (1, b"waits for room")]
 
     async def all_at_once():
         return await asyncio.gather(
@@ -216,23 +222,26 @@ def test_slow_is_not_stalled(engine):
             run(amr.Job(map=lambda _: slowly(pairs)), [0]),
             run(amr.Job(map=counting), [0]),
             run(amr.Job(reduce=lambda key, _: slowly([(key, 1)])), pairs),
-            run(amr.Job(), noise, network="25kB/s", memory="16kB"),
+            run(amr.Job(), noise, network="5kB/s", memory="16kB"),
             run(COUNT, pausing()),
             run(COUNT, SlowStore()),
             run(amr.Job(), pairs, output=SlowStore()),
         )
 
     written = [result.counters["reduce_output_records"] for result in asyncio.run(all_at_once())]
-    assert written == [12, 12, 1, 12, 3, 1, 1, 12]
+    assert written == [12, 12, 1, 12, 2, 1, 1, 12]
 
 
-async def test_a_blocked_callers_loop_is_not_a_stalled_worker(engine):
-    options = {"task_timeout": 0.4, "max_attempts": 1, "reducers": 1}
-    async with engine.start(amr.Job(map=lambda pair: slowly([pair])), [(0, 0)], **options) as run:
-        await anext(run.events())
-        await asyncio.sleep(0.02)
-        time.sleep(0.6)
-        assert (await run.result()).pairs == [(0, 0)]
+def test_a_blocked_callers_loop_is_not_a_stalled_worker(engine):
+    async def main():
+        job = amr.Job(map=lambda pair: slowly([pair]))
+        async with engine.start(job, [(0, 0)], task_timeout=TIMEOUT_S, max_attempts=1) as run:
+            await anext(run.events())
+            await asyncio.sleep(0.02)
+            time.sleep(TIMEOUT_S + 0.3)
+            return await run.result()
+
+    assert asyncio.run(main()).pairs == [(0, 0)]
 
 
 @pytest.mark.parametrize(

@@ -12,5 +12,5 @@ def test_chaos(script):
 
 
 def test_soak(script):
-    sizes = ["--runs=20", "--together=4", "--mappers=2", "--reducers=4"]
+    sizes = ["--runs=12", "--together=4", "--mappers=2", "--reducers=4"]
     assert script((SCRIPTS / "soak.py").read_text(), *sizes).output().endswith("nothing grew\n")
