@@ -147,10 +147,30 @@ def test_a_task_that_fails_once_counts_once(spark, text):
     assert result.counters["failed_attempts"] == 2
 
 
-@pytest.mark.parametrize("name", ["inverted_index", "top_words:exact", "cooccurrence:stripes"])
-def test_examples_give_the_local_answer(spark, local, text, name):
-    job = example(name)
-    assert spark.run_sync(job, text).pairs == local.run_sync(job, text).pairs != []
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("word_count", "in.txt"),
+        ("inverted_index", "in.txt"),
+        ("top_words:exact", "in.txt"),
+        ("cooccurrence:stripes", "in.txt"),
+        ("mean_temperature", "weather"),
+        ("record_quality", "weather"),
+        ("sessions", "clicks"),
+        ("join", [Path("patents"), Path("citations")]),
+    ],
+)
+def test_examples_give_the_local_answer(spark, local, text, name, source):
+    for file, lines in {
+        "weather": (f"{'0' * 15}{1950 + n % 2}{'0' * 68}{n:+05}{n % 3}" for n in range(99)),
+        "clicks": ["user,time", *(f"u{n % 5},{n * 7919 % 50_000}" for n in range(400))],
+        "patents": (f"{n};;;;country{n % 3}" for n in range(50)),
+        "citations": (f"{n};{n % 60}" for n in range(400)),
+    }.items():
+        Path(file).write_text("\n".join(lines))
+    ours, theirs = (e.run_sync(example(name), source, split_size=2000) for e in (local, spark))
+    assert theirs.pairs == ours.pairs != []
+    assert theirs.report["user_counters"] == ours.report["user_counters"]
 
 
 def test_an_error_is_amrs_own_and_leaves_no_output(spark, text):
