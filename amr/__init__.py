@@ -52,8 +52,8 @@ if TYPE_CHECKING:
     from amr.model.stores import Source as Source
     from amr.report.report import Report as Report
     from amr.runtime.engine import Engine as Engine
-    from amr.runtime.engine import run as run
-    from amr.runtime.engine import run_sync as run_sync
+    from amr.runtime.single_run import run as run
+    from amr.runtime.single_run import run_sync as run_sync
 else:
     _NAMES = {
         "engine.base": "Run",
@@ -77,7 +77,8 @@ else:
         "model.network": "Network",
         "model.stores": "Sink Source",
         "report.report": "Report",
-        "runtime.engine": "Engine run run_sync",
+        "runtime.engine": "Engine",
+        "runtime.single_run": "run run_sync",
     }
     _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
     __all__ = sorted(_HOMES)

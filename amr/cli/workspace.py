@@ -26,9 +26,12 @@ class Workspace:
     def engine(self) -> "Engine":
         """Return the process engine, which is opened on first use."""
         if self._engine is None:
+            from amr.runtime.spawner_process import early_spawner
+
+            spawner = self._stack.enter_context(early_spawner())
             from amr.runtime.engine import Engine
 
-            self._engine = self._stack.enter_context(Engine())
+            self._engine = self._stack.enter_context(Engine.around(spawner))
         return self._engine
 
     @cached_property

@@ -11,6 +11,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from amr.engine.standard_streams import fill_standard_descriptors
 from amr.model.errors import AmrError, UsageError
 
 T = TypeVar("T")
@@ -71,13 +72,6 @@ async def to_the_end(work: Awaitable[T]) -> T:
         _dismiss(task)
         raise cancelled
     return task.result()
-
-
-def fill_standard_descriptors() -> None:
-    """In a daemon that closed 0, 1 or 2, a socket could take the number and get what is printed."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
 
 
 def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from amr.engine.threads import to_the_end
 from amr.model.errors import AmrError, WorkerLost, writing_to
 from amr.runtime import messages as m
-from amr.runtime.channel import LoopChannel, listen
+from amr.runtime.channel import LoopChannel
+from amr.runtime.sockets import listen
 from amr.runtime.spawner import kill_worker
 from amr.runtime.spawner_link import Session
 

@@ -1,23 +1,21 @@
-"""The process engine, and the two functions that make one for a single run."""
+"""The process engine."""
 
 import asyncio
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any, Self
 
 from amr.engine.base import BaseEngine
 from amr.engine.executor import Emit, Executor
 from amr.engine.pipeline import Plan
-from amr.engine.result import Result
-from amr.engine.threads import block_on, to_the_end
+from amr.engine.threads import to_the_end
 from amr.model.errors import UsageError
-from amr.model.job import Job
 from amr.runtime.descriptors import reserving
 from amr.runtime.fault_plan import FaultPlan
 from amr.runtime.process_executor import ProcessExecutor
-from amr.runtime.spawner_link import Spawner
+from amr.runtime.spawner_link import open_session
+from amr.runtime.spawner_process import Spawner
 
 
 class Engine(BaseEngine):
@@ -30,14 +28,23 @@ class Engine(BaseEngine):
     def __init__(self, **defaults: Any) -> None:
         super().__init__(**defaults)
         self._spawner: Spawner | None = None
+        self._early: Spawner | None = None
         self._lock = threading.Lock()
         self._run_ends: set[asyncio.Future[None]] = set()
 
     def __enter__(self) -> Self:
         if self._spawner is not None:
             raise UsageError("This engine is already open.")
-        self._spawner = _started_spawner()
+        spawner = self._early or Spawner.started()
+        self._spawner, self._early = spawner, None
         return self
+
+    @classmethod
+    def around(cls, spawner: Spawner) -> Self:
+        """Return an engine that will use a spawner which has been started already."""
+        engine = cls()
+        engine._early = spawner
+        return engine
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
@@ -65,7 +72,7 @@ class Engine(BaseEngine):
         self._run_ends.add(end)
         try:
             with reserving(max(len(options.hosts) for options in stages) + 4):
-                async with self._living_spawner().session() as session:
+                async with open_session(self._living_spawner()) as session:
                     yield ProcessExecutor(session, faults, emit)
         finally:
             self._run_ends.remove(end)
@@ -79,23 +86,5 @@ class Engine(BaseEngine):
                 )
             if not self._spawner.is_alive:
                 self._spawner.stop()
-                self._spawner = _started_spawner()
+                self._spawner = Spawner.started()
             return self._spawner
-
-
-def _started_spawner() -> Spawner:
-    spawner = Spawner()
-    with reserving(0):
-        spawner.start()
-    return spawner
-
-
-async def run(job: Job, source: Any, /, **options: Any) -> Result:
-    """Run a job over a source, on an engine of its own, and return its result."""
-    async with Engine() as engine:
-        return await engine.run(job, source, **options)
-
-
-def run_sync(job: Job, source: Any, /, **options: Any) -> Result:
-    """`run`, for code that has no event loop."""
-    return block_on(partial(run, job, source, **options))

@@ -1,124 +1,46 @@
-"""The driver's side of the spawner: its process, and each run's connection to it."""
+"""A run's connection to the spawner."""
 
 import asyncio
 import os
-import shutil
-import signal
-import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
-from pathlib import Path
+from contextlib import asynccontextmanager
 from typing import Any
 
-from amr.engine.threads import fill_standard_descriptors, in_thread, to_the_end
+from amr.engine.threads import in_thread, to_the_end
 from amr.model.errors import UsageError, WorkerLost, writing_to
 from amr.runtime import messages as m
-from amr.runtime.channel import LoopChannel, connect, listen
+from amr.runtime.channel import LoopChannel
+from amr.runtime.sockets import connect
 from amr.runtime.spawner import remove_folder
+from amr.runtime.spawner_process import Spawner
 
-_LONGEST_SOCKET_FOLDER = 56
-"""A socket's whole path may have about 100 bytes."""
-_START = (
-    "import sys; sys.path[0] = sys.argv[1]; "
-    "from amr.runtime.spawner import main; main(*sys.argv[2:])"
-)
 _DIED = "The process that starts amr's workers died. The engine's next run starts a new one."
 
 
-class Spawner:
-    """The spawner process and its private folders. It belongs to no event loop."""
+@asynccontextmanager
+async def open_session(spawner: Spawner) -> AsyncIterator["Session"]:
+    """Open a run's connection. Leaving kills its workers and removes its folders.
 
-    def __init__(self) -> None:
-        self.scratch = self.sockets = ""
-        self.was_closed = False
-        """Whether it was stopped while it was still alive."""
-        self._stack = ExitStack()
-        self._process: subprocess.Popen[bytes] | None = None
-
-    @property
-    def is_alive(self) -> bool:
-        """Whether it can take a run. A cleaner of old temporary files may have been by."""
-        is_running = self._process is not None and self._process.poll() is None
-        return is_running and os.path.exists(self.address) and os.path.exists(self.scratch)
-
-    @property
-    def address(self) -> str:
-        """The socket that runs connect to."""
-        return os.path.join(self.sockets, "spawner")
-
-    def start(self) -> None:
-        """Start the process. It is not waited for: connections queue while it imports."""
-        fill_standard_descriptors()
-        with ExitStack() as stack:
-            with writing_to("the temporary folder"):
-                temporary = tempfile.gettempdir()
-            with writing_to(temporary):
-                self.scratch = self.sockets = tempfile.mkdtemp(prefix="amr-")
-                stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
-                if len(os.fsencode(temporary)) > _LONGEST_SOCKET_FOLDER:
-                    self.sockets = tempfile.mkdtemp(prefix="amr-", dir="/tmp")
-                    stack.callback(shutil.rmtree, self.sockets, ignore_errors=True)
-                listener = stack.enter_context(listen(self.address))
-            lifeline, far_end = socket.socketpair()
-            with listener, far_end:
-                passed = (listener.fileno(), far_end.fileno())
-                arguments = [
-                    Path(__file__).parents[2],
-                    *passed,
-                    os.getpid(),
-                    self.scratch,
-                    self.sockets,
-                ]
-                stack.enter_context(lifeline)
-                # Its own session keeps a terminal's Ctrl-C for the driver alone.
-                self._process = subprocess.Popen(
-                    [sys.executable, "-u", "-c", _START, *map(str, arguments)],
-                    stdin=subprocess.DEVNULL,
-                    pass_fds=passed,
-                    start_new_session=True,
-                )
-            stack.callback(self._wait, self._process)
-            stack.callback(lifeline.shutdown, socket.SHUT_RDWR)
-            self._stack = stack.pop_all()
-
-    def stop(self) -> None:
-        """End the process and every worker, and remove the folders."""
-        self.was_closed = self.is_alive
-        self._process = None
-        with suppress(OSError):
-            self._stack.close()
-
-    @staticmethod
-    def _wait(process: subprocess.Popen[bytes]) -> None:
-        process.send_signal(signal.SIGCONT)
-        process.wait()
-
-    @asynccontextmanager
-    async def session(self) -> AsyncIterator["Session"]:
-        """Open a run's connection. Leaving kills its workers and removes its folders.
-
-        If the spawner goes, the block is cancelled wherever it is, and raises the reason.
-        """
-        session = Session(self)
-        try:
-            async with asyncio.timeout(None) as block:
-                try:
-                    session.open(lambda: block.reschedule(0))
-                    yield session
-                finally:
-                    await session.close()
-        except Exception:
-            if session.was_closed:
-                raise UsageError(
-                    "The engine was closed while this run was going. "
-                    "Await its runs before leaving the engine's block."
-                ) from None
-            if block.expired():
-                raise WorkerLost(_DIED) from None
-            raise
+    If the spawner goes, the block is cancelled wherever it is, and raises the reason.
+    """
+    session = Session(spawner)
+    try:
+        async with asyncio.timeout(None) as block:
+            try:
+                session.open(lambda: block.reschedule(0))
+                yield session
+            finally:
+                await session.close()
+    except Exception:
+        if session.was_closed:
+            raise UsageError(
+                "The engine was closed while this run was going. "
+                "Await its runs before leaving the engine's block."
+            ) from None
+        if block.expired():
+            raise WorkerLost(_DIED) from None
+        raise
 
 
 class Session:

@@ -23,9 +23,10 @@ from amr.model.errors import AmrError, UsageError, writing_to
 from amr.records.pickling import receive
 from amr.runtime import messages as m
 from amr.runtime.black_box import BlackBox
-from amr.runtime.channel import LoopChannel, connect
+from amr.runtime.channel import LoopChannel
 from amr.runtime.inbox import Inbox
 from amr.runtime.outbox import Outbox, Wiring
+from amr.runtime.sockets import connect
 from amr.runtime.task_runner import TaskRunner
 from amr.tasks.stage import Stage
 
