@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from amr.records.arrays import BINARY, Array, Numbers, take
 from amr.records.batch import Batch
+from amr.records.numbering import number_distinct
 from amr.records.ordering import sort_order, stable_order, starts_of
 from amr.records.values import Values
 
-_PROBE_ROWS = 1 << 16
-_HASH_BELOW_DISTINCT_SHARE = 0.6
+_PROBE_ROWS = 1 << 15
+_HASH_BELOW_DISTINCT_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -77,15 +78,20 @@ def group(batch: Batch) -> Groups:
     probe = batch.keys[:_PROBE_ROWS]
     if len(pc.unique(probe)) > _HASH_BELOW_DISTINCT_SHARE * len(probe):
         return Groups.of_sorted(sort(batch))
-    table = pc.dictionary_encode(batch.keys)
-    codes, count = table.indices.to_numpy().astype(np.intp), len(table.dictionary)
+    return hashed(batch)
+
+
+def hashed(batch: Batch) -> Groups:
+    """Group by hashing."""
+    keys, codes = number_distinct(batch.keys)
+    count = len(keys)
     if batch.sizes is None and batch.weights is None:
         weights = np.bincount(codes, minlength=count)
     else:
         weights = np.bincount(codes, batch.row_weights, count).astype(np.int64)
     originals = None if batch.originals is None else _least(batch.originals, codes, count)
     marks = codes if batch.sizes is None else np.repeat(codes, batch.sizes)
-    return Groups(table.dictionary, originals, weights, batch.values, batch.combined, marks=marks)
+    return Groups(keys, originals, weights, batch.values, batch.combined, marks=marks)
 
 
 def sort(batch: Batch) -> Batch:

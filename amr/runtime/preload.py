@@ -30,7 +30,7 @@ def spawner_environment() -> dict[str, str]:
 
 def load_libraries() -> None:
     """Import the libraries and the task code."""
-    for module in ("runtime.worker", "engine.inputs", "formats.files"):
+    for module in ("runtime.worker", "formats.lines", "formats.spool", "formats.files"):
         importlib.import_module(f"amr.{module}")
     import pyarrow as pa
 

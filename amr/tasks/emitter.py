@@ -140,21 +140,24 @@ def _gather(pairs: Iterator[Any], keys: list[Any]) -> Column:
         break
     else:
         return []
-    constant = first if type(first) in ATOMS else _UNSET
+    constant = first if type(first) in ATOMS and type(first) is not str else _UNSET
     first = copy_of(first)
     # Counting jobs emit one value over and over, so that case touches only the keys.
     for pair in pairs:
-        match pair:
-            case (key, value):
-                if value is constant:
-                    keys.append(key)
-                    continue
-        break
+        try:
+            key, value = pair
+        except (TypeError, ValueError):
+            break
+        if value is not constant:
+            break
+        keys.append(key)
     else:
         return repeated(first, len(keys))
-    values = [first] * len(keys)
+    key, value = as_pair(pair)
+    values = [first] * len(keys) + [copy_of(value)]
+    keys.append(key)
     atoms = ATOMS
-    for pair in chain([pair], pairs):  # noqa: B020
+    for pair in pairs:
         match pair:
             case (key, value):
                 keys.append(key)

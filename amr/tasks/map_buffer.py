@@ -7,7 +7,7 @@ if that frees too little.
 
 from amr.model.context import Pulse
 from amr.records.batch import Batch
-from amr.records.grouping import group, sort
+from amr.records.grouping import group, hashed, sort
 from amr.tasks.combining import Combining
 from amr.tasks.shuffle_output import ShuffleOutput
 from amr.tasks.stage import Stage, Tally
@@ -26,7 +26,7 @@ class MapBuffer:
         self._combining = Combining(stage, tally, pulse)
         self._raw: list[Batch] = []
         self._tables: list[Batch] = []
-        self._raw_bytes = self._table_bytes = 0
+        self._raw_bytes = self._table_bytes = self._folded = 0
         network = stage.options.links
         self._may_ship_early = (
             stage.pools_splits and stage.options.combine == "auto" and bool(network)
@@ -61,7 +61,7 @@ class MapBuffer:
         self._merge_tables()
         if self._tables:
             self._counters["combine_output_records"] += self._tables[0].records
-            self._table_bytes = 0
+            self._table_bytes = self._folded = 0
             self._output.ship(sort(self._tables.pop()))
 
     def _group_raw(self) -> None:
@@ -72,6 +72,7 @@ class MapBuffer:
         groups = group(drain(self._raw))
         if self._combining.pays(groups, self._bytes_per_s):
             self._counters["combine_input_records"] += len(groups.values)
+            self._folded += len(groups.values)
             self._tables.append(self._combining.run(groups))
             self._table_bytes += self._tables[-1].size_bytes
         else:
@@ -82,8 +83,11 @@ class MapBuffer:
     def _merge_tables(self) -> None:
         if len(self._tables) > 1:
             self._pulse.beats += 1
+            # A probe sees only one table's distinct keys, but the shrinking tells of repeats.
+            repeats = sum(map(len, self._tables)) < self._folded // 2
             merged = drain(self._tables).without_empty_rows()
-            self._tables += [self._combining.run(group(merged))] if len(merged) else []
+            if len(merged):
+                self._tables.append(self._combining.run((hashed if repeats else group)(merged)))
             self._table_bytes = sum(table.size_bytes for table in self._tables)
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from amr.records.batch import Batch
 from amr.records.frames import DamagedSegment, FrameFile, Header, seal, unseal
 from amr.records.grouping import group, sort
+from amr.records.numbering import number_distinct
 from amr.records.ordering import sort_order
 from amr.records.segment import decode_batch, encode_batch
 from amr.records.values import Values
@@ -69,3 +70,14 @@ def test_replay_cuts_a_torn_tail(tmp_path):
         frames.append(torn)
         os.close(descriptor)
         assert (tmp_path / "inbox").read_bytes() == whole + torn
+
+
+@pytest.mark.parametrize("longest", [3, 7, 8, 16, 31, 60])
+def test_numbering_tells_every_key_apart(longest):
+    rng = random.Random(longest)
+    pool = [bytes(rng.choices(b"\0\1\x08a", k=rng.randint(0, longest))) for _ in range(20_000)]
+    pool += [key + b"\0" * extra for key in pool[:300] for extra in (1, 8, 256)]
+    keys = rng.choices(pool, k=50_000)
+    distinct, codes = number_distinct(pa.array([b"x", *keys], pa.large_binary())[1:])
+    assert len(distinct) == len(set(keys))
+    assert distinct.take(codes).to_pylist() == keys
