@@ -54,9 +54,8 @@ class StageDriver:
         self._queue: asyncio.Queue[Any] = asyncio.Queue()
         self._crew = hire(self._queue.put_nowait)
         self._supply = Supply(feed, self._queue.put_nowait)
-        merges = stage.needs_sample and options.partition == "spread"
         shape = (options.mappers, options.reducers, options.max_attempts)
-        habits = (stage.pools_splits, stage.needs_sample, merges, options.links is not None)
+        habits = (stage.pools_splits, stage.needs_sample, stage.merges, options.links is not None)
         self._schedule = Schedule(Policy(*shape, *habits))
         self._tick_s = min(_TICK_S, options.timeout_s / 5)
         self._ticker: asyncio.TimerHandle

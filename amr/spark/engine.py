@@ -128,9 +128,7 @@ class _SparkExecutor(Executor):
         from pyspark import StorageLevel
 
         rdd = _tasks(inputs, Attempt.map, setting)
-        merges = (
-            [Attempt.merge] if stage.needs_sample and stage.options.partition == "spread" else []
-        )
+        merges = [Attempt.merge] if stage.merges else []
         for work in (*merges, Attempt.reduce) if stage.options.reducers else ():
             rdd = _tasks(rdd.partitionBy(stage.options.reducers, int), work, setting)
         rdd = rdd.map(itemgetter(1))
@@ -166,7 +164,7 @@ class _SparkExecutor(Executor):
 
     def _progress(self, stage: Stage, number: int, infos: list[Any]) -> None:
         reducers = stage.options.reducers
-        own = 1 + bool(reducers) + (stage.needs_sample and stage.options.partition == "spread")
+        own = 1 + bool(reducers) + stage.merges
         if self._emit and len(infos) >= own:
             maps, reduced = infos[-own], infos[-1].numCompletedTasks if reducers else 0
             mapped = maps.numCompletedTasks, maps.numTasks, 0, None

@@ -91,9 +91,7 @@ class Attempt:
         options = self._stage.options
         if not (splits := self._unpack(records)):
             return
-        self._next = (
-            "merge" if self._stage.needs_sample and options.partition == "spread" else "reduce"
-        )
+        self._next = "merge" if self._stage.merges else "reduce"
         first = splits[0][0]
         with self._timed(f"map-{first}", f"mapper-{self._index % options.mappers}"):
             # The header leaves out Spark's attempt, so that a second one gives the same bytes.

@@ -60,6 +60,11 @@ class Stage:
         return sampled and self.options.reducers > 1
 
     @property
+    def merges(self) -> bool:
+        """Whether reducers share hot keys, and so send each other their shares before reducing."""
+        return self.needs_sample and self.options.partition == "spread"
+
+    @property
     def buffer_bytes(self) -> int:
         """How much a worker gathers before it sorts, which takes as much again and more."""
         return self.options.memory_bytes * 3 // 8

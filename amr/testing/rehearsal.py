@@ -87,8 +87,7 @@ class Rehearsal:
 
     def after_maps(self) -> dict[str, Callable[[int], None]]:
         """Return the kinds of task that are left, in order. Each is run for every partition."""
-        merges = self._stage.needs_sample and self._stage.options.partition == "spread"
-        return ({"merge": self._merge} if merges else {}) | {"reduce": self._reduce}
+        return ({"merge": self._merge} if self._stage.merges else {}) | {"reduce": self._reduce}
 
     def _merge(self, partition: int) -> None:
         with self._task("merge", partition) as worker:
