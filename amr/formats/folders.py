@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
+from amr.formats.disk import exchange, sync
 from amr.formats.paths import REPORT, SUCCESS, filesystem, is_url, shown
 from amr.model.errors import OutputError
 
@@ -25,10 +26,17 @@ _DESKTOP_LITTER = ".DS_Store"
 class Folder(ABC):
     """One run's claim on an output path."""
 
+    staging: str
+
     def __init__(self, path: str, overwrite: bool) -> None:
         self.name = shown(path)
         self.overwrite = overwrite
         self.staging_name = f".amr-{os.urandom(8).hex()}"
+
+    @property
+    def aside(self) -> str:
+        """Where the old output waits if it cannot be swapped. It must outlive a killed driver."""
+        return f"{self.staging}-old"
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -83,7 +91,7 @@ class Folder(ABC):
 
     @abstractmethod
     def publish(self, files: Mapping[str, str]) -> None:
-        """Make the output hold just these files, each given with its staged name, in this order."""
+        """Make the output hold just these files, each given with its staged name."""
 
     @abstractmethod
     def discard(self) -> None:
@@ -131,20 +139,25 @@ class LocalFolder(Folder):
             os.rename(os.path.join(self.staging, staged), os.path.join(new, name))
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         self.check()
-        # Not inside the staging, which is removed if the driver dies between the two renames.
-        old = f"{self.staging}-old"
-        if self.overwrite:
-            with suppress(FileNotFoundError):
-                os.rename(self.path, old)
-        try:
+        if self.overwrite and os.path.exists(self.path):
+            self._replace(new)
+        else:
             os.rename(new, self.path)
-        except BaseException:
-            if os.path.exists(old) and not os.path.exists(self.path):
-                os.rename(old, self.path)
-            raise
-        finally:
-            if os.path.exists(self.path):
-                shutil.rmtree(old, ignore_errors=True)
+
+    def _replace(self, new: str) -> None:
+        """Leave the old output in the staging, to go with it, once the new one is on the disk."""
+        for name in os.listdir(new):
+            sync(os.path.join(new, name))
+        sync(new)
+        if not exchange(new, self.path):
+            os.rename(self.path, self.aside)
+            try:
+                os.rename(new, self.path)
+            except BaseException:
+                os.rename(self.aside, self.path)
+                raise
+            os.rename(self.aside, new)
+        sync(os.path.dirname(self.path))
 
     def discard(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -189,24 +202,54 @@ class RemoteFolder(Folder):
 
     def publish(self, files: Mapping[str, str]) -> None:
         self.check()
-        old = (self.entries() or set()) - {SUCCESS}
-        self._make(self.path)
-        with suppress(FileNotFoundError):
-            self._store.rm_file(f"{self.path}/{SUCCESS}")
-        for name in old:
-            self._store.rm_file(f"{self.path}/{name}")
-        for name, staged in files.items():
-            # `mv` would read brackets and stars in the path as a glob.
-            self._store.cp_file(f"{self.staging}/{staged}", f"{self.path}/{name}")
+        old = {name: name for name in self.entries() or ()}
+        try:
+            self._copy(old, self.path, self.aside)
+        except BaseException:
+            self._remove(self.aside)
+            raise
+        try:
+            self._fill(files, self.staging)
+        except Exception as error:
+            try:
+                self._fill(old, self.aside)
+            except Exception:
+                kept = f"\nThe earlier output is whole in {self.aside}." if old else ""
+                raise OutputError(f"Cannot write the output {self.name}: {error}.{kept}") from None
+            self._remove(self.aside)
+            raise
+        if old:
+            self._remove(self.aside)
 
     def discard(self) -> None:
+        self._remove(self.staging)
+
+    def _fill(self, files: Mapping[str, str], source: str) -> None:
+        """Make the output hold just these files of another folder."""
+        for name in sorted(self.entries() or (), key=_turn, reverse=True):
+            self._store.rm_file(f"{self.path}/{name}")
+        self._copy(files, source, self.path)
+
+    def _copy(self, files: Mapping[str, str], source: str, target: str) -> None:
+        if files:
+            self._make(target)
+        for name in sorted(files, key=_turn):
+            # `mv` would read brackets and stars in the path as a glob.
+            self._store.cp_file(f"{source}/{files[name]}", f"{target}/{name}")
+
+    def _remove(self, folder: str) -> None:
         with suppress(Exception):  # The error that led here matters more.
-            for path in self._store.find(self.staging):
+            for path in self._store.find(folder):
                 self._store.rm_file(path)
-            if self._store.exists(self.staging):
-                self._store.rmdir(self.staging)
+            if self._store.exists(folder):
+                self._store.rmdir(folder)
 
     def _make(self, path: str) -> None:
         # Under a mistyped bucket, `makedirs` would create that bucket.
         if path.startswith("/") or self._store.exists(path.partition("/")[0]):
             self._store.makedirs(path, exist_ok=True)
+
+
+def _turn(name: str) -> int:
+    """The report comes first and `_SUCCESS` last, so a folder that is half there shows it."""
+    return {REPORT: 0, SUCCESS: 2}.get(name, 1)

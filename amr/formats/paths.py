@@ -173,12 +173,23 @@ def _remote_files(url: str) -> Iterator[InputFile]:
     for match, entry in matches.items():
         entries = store.find(match, detail=True) if entry["type"] == "directory" else {match: entry}
         for name, file in entries.items():
+            folder, _, last = name.rpartition("/")
+            if last == REPORT and name != match and f"{folder}/{SUCCESS}" not in entries:
+                _refuse_unfinished(folder, match)
             hidden = any(step.startswith(_HIDDEN) for step in name[len(match) :].split("/"))
             if file["type"] != "directory" and not hidden and not name.endswith("/"):
                 whole = (
                     before + name + after.lstrip("/") if before else store.unstrip_protocol(name)
                 )
                 yield InputFile(whole, file["size"])
+
+
+def _refuse_unfinished(folder: str, inside: str) -> None:
+    if not any(step.startswith(_HIDDEN) for step in folder[len(inside) :].split("/")):
+        raise InputError(
+            f"The input {folder} has {REPORT} and no {SUCCESS}, so its job has not finished.\n"
+            "Wait for that job, or remove the folder and run it again."
+        )
 
 
 def _wanted(pattern: str, matches: Iterable[str]) -> list[str]:

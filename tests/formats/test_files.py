@@ -2,6 +2,7 @@ import errno
 import os
 import pickle
 import random
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from amr.formats import folders
 from amr.formats.columnar import parquet
 from amr.formats.delimited import csv
 from amr.formats.files import Files
@@ -267,8 +269,34 @@ def test_a_full_disk_is_one_error_and_spares_the_old_output(out, monkeypatch, op
     assert (records_of(text(out)), os.listdir(out.parent)) == (["old\t1"], ["out"])
 
 
+@pytest.mark.skipif(sys.platform not in ("linux", "darwin"), reason="no swap in one step")
+def test_an_overwrite_syncs_the_new_output_and_never_moves_the_old_one_away(out, monkeypatch):
+    publish(Files(out), OLD)
+    rename, synced = os.rename, []
+
+    def watched(source, target):
+        rename(source, target)
+        assert out.exists()
+
+    monkeypatch.setattr(os, "rename", watched)
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, *records_of(text(out))))
+    )
+    publish(Files(out), NEW, overwrite=True)
+    assert set(synced[:-1]) == {(path.stat().st_ino, "old\t1") for path in (out, *out.iterdir())}
+    assert synced[-1] == (out.parent.stat().st_ino, "new\t2")
+
+
+def test_overwrite_on_a_disk_that_cannot_swap(out, monkeypatch):
+    publish(Files(out), OLD, OLD)
+    monkeypatch.setattr(folders, "exchange", lambda *_: False)
+    publish(Files(out), NEW, overwrite=True)
+    assert (records_of(text(out)), os.listdir(out.parent)) == (["new\t2"], ["out"])
+
+
 def test_a_failed_swap_puts_the_old_output_back(out, monkeypatch):
     publish(Files(out), OLD)
+    monkeypatch.setattr(folders, "exchange", lambda *_: False)
     rename = os.rename
 
     def failing(source, target):

@@ -88,9 +88,47 @@ def test_s3_output_is_guarded_and_marked_last(s3, bucket, monkeypatch):
     type(s3).clear_instance_cache()
     publish(Files(out), [block_of([("new", 1)])], overwrite=True)
     type(s3).clear_instance_cache()
-    assert marked == [False] * 3
+    assert marked == [True] * 4 + [False] * 3  # The old files are copied aside first.
     left = [path.partition("/")[2] for path in s3.find(bucket)]
     assert left == ["out/_SUCCESS", "out/_report.json", "out/part-r-00000"]
+
+
+@pytest.mark.parametrize("is_lasting", [False, True])
+def test_a_store_that_fails_during_an_overwrite_loses_no_output(monkeypatch, is_lasting):
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    root = f"memory://{uuid.uuid4().hex}"
+    publish(Files(f"{root}/out"), [block_of([("old", 1)])])
+    copy = MemoryFileSystem.cp_file
+
+    def failing(store, source, target):
+        if target.endswith("out/_report.json") and (is_lasting or "-old/" not in source):
+            raise OSError("the store is away")
+        copy(store, source, target)
+
+    monkeypatch.setattr(MemoryFileSystem, "cp_file", failing)
+    with pytest.raises(OutputError, match="the store is away") as caught:
+        publish(Files(f"{root}/out"), [block_of([("new", 1)])] * 2, overwrite=True)
+    kept = f"memory://{str(caught.value).split()[-1][:-1]}" if is_lasting else f"{root}/out"
+    assert records_of(text(kept)) == ["old\t1"]
+    assert len([path for path in MemoryFileSystem().find(root) if "_SUCCESS" in path]) == 1
+
+
+def test_an_output_that_is_half_copied_is_no_input(monkeypatch):
+    from fsspec.implementations.memory import MemoryFileSystem
+
+    root, copy, refused = f"memory://{uuid.uuid4().hex}", MemoryFileSystem.cp_file, []
+
+    def watched(store, source, target):
+        copy(store, source, target)
+        if "part" in target:
+            with pytest.raises(InputError, match="has not finished"):
+                text(root).splits()
+            refused.append(target)
+
+    monkeypatch.setattr(MemoryFileSystem, "cp_file", watched)
+    publish(Files(f"{root}/out"), *[[block_of([("a", 1)])]] * 2)
+    assert len(refused) == len(records_of(text(root))) == 2
 
 
 def test_a_mistyped_bucket_is_refused_and_not_created(s3):
