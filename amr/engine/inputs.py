@@ -52,7 +52,7 @@ async def open_input(
     if _is_paths(given):
         given = await in_user_thread(partial(job.read or text, given))
     if isinstance(given, Result):
-        given = given.pairs
+        given = given.as_input()
     if isinstance(given, Source):
         splits = await in_user_thread(partial(_plan, given, options))
         return Feed(given, splits, paths=list({split.path: 0 for split in splits if split.path}))

@@ -84,11 +84,11 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
             trace += sorted(outcome.tally.trace, key=_task_order)
         executor.check_finished()
 
-        pairs = None if output.sink else await _load(receipts)
+        pairs = [] if output.sink else await _load(receipts)
         report = await asyncio.to_thread(build_report, measured, time.monotonic() - began_s)
         if output.sink:
             await output.finish(receipts, await asyncio.to_thread(report.to_json))
-        return Result(pairs, report, trace)
+        return Result(output.sink.read_back() if output.sink else pairs, report, trace)
 
 
 def _task_order(step: Step) -> tuple[str, int]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from amr.model.errors import UsageError
+from amr.model.stores import Source
 from amr.report.report import Report
 from amr.tasks.stage import Step
 
@@ -12,9 +13,10 @@ class Result:
     """The output and the report of a run. It can be the input of another."""
 
     def __init__(
-        self, pairs: list[tuple[Any, Any]] | None, report: Report, trace: list[Step]
+        self, output: list[tuple[Any, Any]] | Source | str, report: Report, trace: list[Step]
     ) -> None:
-        self._pairs = pairs
+        """`output` is the pairs, or what the sink's `read_back` returned."""
+        self._output = output
         self.report = report
         """What the run measured."""
         self.trace = trace
@@ -23,12 +25,25 @@ class Result:
     @property
     def pairs(self) -> list[tuple[Any, Any]]:
         """The output, partition after partition, of a run that had no `output`."""
-        if self._pairs is None:
+        if not isinstance(self._output, list):
             raise UsageError(
-                f"This run wrote its pairs to {self.report['options']['output']}. Read them from "
-                "there, chain the jobs with job.then(other), or leave output out."
+                f"This run wrote its pairs to {self._place}. Read them from there, or leave "
+                "output out."
             )
-        return self._pairs
+        return self._output
+
+    def as_input(self) -> list[tuple[Any, Any]] | Source:
+        """Return the pairs, or a source of them. A run calls this when it is given a result."""
+        if isinstance(self._output, str):
+            raise UsageError(
+                f"This result is no input: its pairs are in {self._place}, and {self._output}, "
+                "or chain the jobs with job.then(other)."
+            )
+        return self._output
+
+    @property
+    def _place(self) -> str:
+        return str(self.report["stages"][-1]["options"]["output"])
 
     @property
     def counters(self) -> Mapping[str, int]:
@@ -49,9 +64,5 @@ class Result:
         return by_key
 
     def __repr__(self) -> str:
-        where = (
-            self.report["options"]["output"]
-            if self._pairs is None
-            else f"{len(self._pairs):,} pairs"
-        )
+        where = f"{len(self._output):,} pairs" if isinstance(self._output, list) else self._place
         return f"<amr.Result: {where}, {self.report['seconds']['total']:.3g} s>"

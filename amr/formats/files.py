@@ -5,16 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
+from zlib import crc32
 
 from amr.formats.compression import codec_named, compressing
 from amr.formats.folders import Folder, LocalFolder, RemoteFolder
 from amr.formats.line_parts import LINE_FORMATS
 from amr.formats.parquet_parts import PARQUET_CODECS, ParquetPart, common_schema, write_parquet
 from amr.formats.paths import REPORT, SUCCESS, Path, is_url, path_text, shown
+from amr.formats.read_back import KEPT_TYPES, WrittenPairs, lost_types
 from amr.formats.spelling import Unwritable
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError
-from amr.model.stores import Sink, gather
+from amr.model.stores import Sink, Source, gather
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Receipt:
     name: str
     staged_name: str
     schema: bytes = b""
+    lost_types: frozenset[str] = frozenset()
 
 
 class Files(Sink):
@@ -37,6 +40,8 @@ class Files(Sink):
         self.format = format
         self.compression = codec_named(compression)
         self._claimed: Folder | None = None
+        self._lost_types: set[str] = set()
+        self._report_crc = 0
         if format not in (*LINE_FORMATS, "parquet"):
             raise UsageError(f'format={format!r} is not "text", "jsonl", "csv" or "parquet".')
         if format == "parquet" and self.compression not in PARQUET_CODECS:
@@ -74,14 +79,23 @@ class Files(Sink):
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Receipt, int]:
         """Stage one part. What `blocks` raises, which may come from user code, passes through."""
         staged_name = f"{part}.attempt-{attempt}"
-        blocks = filter(len, blocks)
+        lost: set[str] = set()
+
+        def watched() -> Iterator[Pairs]:
+            for pairs in filter(len, blocks):
+                yield pairs
+                # Only now: writing has refused a value that holds itself.
+                if not lost:
+                    lost.update(lost_types(pairs, self.format))
+
         if self.format == "parquet":
-            schema, size_bytes = self._write_parquet(staged_name, blocks)
-            return Receipt(f"{part}.parquet", staged_name, schema), size_bytes
+            schema, size_bytes = self._write_parquet(staged_name, watched())
+            return Receipt(f"{part}.parquet", staged_name, schema, frozenset(lost)), size_bytes
         suffix = LINE_FORMATS[self.format].suffix + (
             f".{self.compression}" if self.compression else ""
         )
-        return Receipt(part + suffix, staged_name), self._write_lines(staged_name, blocks)
+        size_bytes = self._write_lines(staged_name, watched())
+        return Receipt(part + suffix, staged_name, lost_types=frozenset(lost)), size_bytes
 
     def commit(self, receipts: Sequence[Receipt]) -> None:
         """Publish the parts with an empty report."""
@@ -89,6 +103,8 @@ class Files(Sink):
 
     def finish(self, receipts: Sequence[Receipt], report_json: str) -> None:
         """Publish the parts, the report and, last, `_SUCCESS`."""
+        self._lost_types = {name for receipt in receipts for name in receipt.lost_types}
+        self._report_crc = crc32(report_json.encode())
         try:
             with self._writing():
                 if len({receipt.schema for receipt in receipts}) > 1:
@@ -101,6 +117,17 @@ class Files(Sink):
                 self._folder.publish(parts | {name: name for name in markers})
         finally:
             self.abort()
+
+    def read_back(self) -> Source | str:
+        """Return the source of the pairs written, or why the folder does not give them back."""
+        if self.format not in KEPT_TYPES:
+            lacks = 'no types. Write with amr.Files(path, format="jsonl") or "parquet"'
+        elif self._lost_types:
+            lacks = f"no {min(self._lost_types)}. Read its rows with amr.{self.format}(path)"
+        else:
+            path = self._folder.path if isinstance(self._folder, LocalFolder) else self.path
+            return WrittenPairs(path, self.format, self._report_crc)
+        return f"the format {self.format} keeps {lacks}"
 
     def abort(self) -> None:
         """Remove the hidden folder."""

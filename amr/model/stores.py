@@ -118,6 +118,10 @@ class Sink(ABC):
         """Commit, with the run's report at hand."""
         self.commit(receipts)
 
+    def read_back(self) -> Source | str:
+        """After `finish`, return the source of the very pairs written, or why there is none."""
+        return "amr cannot read that store. Give a Source of your own for it"
+
 
 def _beating(pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
     """A sink that takes pairs slowly is making progress."""
