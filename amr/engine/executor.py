@@ -8,6 +8,7 @@ from os import PathLike
 from amr.engine.inputs import Feed
 from amr.model.errors import TaskError, UsageError
 from amr.model.events import Event
+from amr.model.job import Job
 from amr.model.options import Options, name_of
 from amr.records.keys import decode_key
 from amr.records.pickling import pack_input, ship
@@ -36,7 +37,7 @@ class Outcome:
                 + skipped[options.skip_bad_records]["error"]
             )
 
-    def measurements(self, options: Options) -> Measurements:
+    def measurements(self, job: Job, options: Options) -> Measurements:
         """Return the raw material of the stage's report."""
         tally = self.tally
         loads = [tally.loads.get(number, PartitionLoad()) for number in range(options.reducers)]
@@ -61,6 +62,7 @@ class Outcome:
             loads,
             [(decode_key(key, originals[key]), counts[key]) for key in hottest],
             tally.skipped,
+            job,
         )
 
 

@@ -80,7 +80,7 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
                 await feed.draw_all()
             outcome = await executor.run_stage(stage, feed, number)
             receipts = [receipt for _, receipt in sorted(outcome.tally.receipts.items())]
-            measured.append(outcome.measurements(options if is_last else stage.options))
+            measured.append(outcome.measurements(job, options if is_last else stage.options))
             trace += sorted(outcome.tally.trace, key=_task_order)
         executor.check_finished()
 

@@ -117,6 +117,14 @@ class Job:
         """Whether the job has a combiner, its own or an aggregator's."""
         return self.combiner is not None or isinstance(self.reduce, Aggregator)
 
+    def outline(self) -> dict[str, bool]:
+        """Return what a report needs to know of this job, to advise only what it can do."""
+        return {
+            "maps_records": self.map is not None and not isinstance(self.map, BlockMapper),
+            "reduces_in_python": not isinstance(self.reduce, Aggregator | BlockReducer | None),
+            "can_combine": self.can_combine,
+        }
+
     def then(self, other: Job, **options: Any) -> Job:
         """Return a chain: this job's pairs are the records of `other`, which gets `options`."""
         if not isinstance(other, Job):

@@ -115,6 +115,7 @@ def _stage_report(stage: Measurements) -> dict[str, Any]:
         "skipped": [
             {name: valid_text(text) for name, text in record.items()} for record in stage.skipped
         ],
+        "job": stage.job.outline(),
         "timing": timing,
         "replay": {"mappers": _senders(transfers, options.mappers), "merge": merge},
     }

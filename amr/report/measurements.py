@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from amr.model.job import Job
 from amr.model.options import Options
 
 COUNTERS = (
@@ -91,3 +92,4 @@ class Measurements:
     """The most emitted keys, as the user's objects, descending: up to max(10, reducers + 1)."""
     skipped: list[dict[str, str]] = field(default_factory=list)
     """The `place` and `error` of each record set aside."""
+    job: Job = field(default_factory=Job)

@@ -41,6 +41,7 @@ _RUN: dict[str, Any] = {
     "skipped": [{"place": str, "error": str}],
 }
 _STAGE = _RUN | {
+    "job": dict.fromkeys(("maps_records", "reduces_in_python", "can_combine"), bool),
     "timing": {
         "critical_path": dict.fromkeys(
             ("start", "map", "network", "lag", "reduce", "finish"), _NUMBER

@@ -14,6 +14,8 @@ Fields = Mapping[str, Any]
 SKEWED = 1.25
 """The imbalance from which a better placement is worth a try."""
 
+_MORE_CORES = "Every core has a worker, so it would take more cores to go faster"
+
 
 def network_of(report: Fields) -> Network | None:
     """Return the network that a run or a stage had."""
@@ -59,11 +61,14 @@ def _network(stage: Fields) -> str:
             f"outweighs the {format_seconds(bound_s)} that the bytes need. Try a lower latency."
         )
     repeats = counters["reduce_input_records"] / max(1, counters["reduce_input_groups"])
-    if repeats >= 2 and options["combine"] == "off":
-        advice = f'Each key crossed {repeats:,.0f} times on average: try combine="node"'
-    elif repeats >= 2 * options["mappers"] and not counters["combine_input_records"]:
-        advice = f"Each key crossed {repeats:,.0f} times on average: try a combiner or aggregator"
-    elif repeats >= 2 * options["mappers"] and options["combine"] == "task":
+    crossed = f"Each key crossed {repeats:,.0f} times on average"
+    can_combine = stage["job"]["can_combine"]
+    in_python = stage["job"]["reduces_in_python"]
+    if repeats >= 2 and can_combine and not counters["combine_input_records"]:
+        advice = f'{crossed}: try combine="node"'
+    elif repeats >= 2 * options["mappers"] and not can_combine and in_python:
+        advice = f"{crossed}: try a combiner or aggregator"
+    elif repeats >= 2 * options["mappers"] and can_combine and options["combine"] == "task":
         advice = 'Keys repeat between splits: try combine="node"'
     elif options["compression"] == "none":
         advice = 'Try compression="zstd"'
@@ -89,8 +94,10 @@ def _map(stage: Fields) -> str:
         advice = "Some mappers had no split: try a smaller split_size"
     elif stage["options"]["mappers"] < timing["cores"]:
         advice = f"Try mappers={timing['cores']}"
+    elif stage["job"]["maps_records"]:
+        advice = "The job maps one record at a time: try map_batches"
     else:
-        advice = "Try map_batches, if the job maps one record at a time"
+        advice = _MORE_CORES
     return (
         f"The map is the bottleneck, at {format_seconds(timing['critical_path']['map'])}. "
         f"{_idle_advice(stage, 'map') or advice}."
@@ -102,10 +109,12 @@ def _reduce(stage: Fields) -> str:
         advice = "Records were spilled to disk: try more memory"
     elif stage["options"]["reducers"] < stage["timing"]["cores"]:
         advice = f"Try reducers={stage['timing']['cores']}"
-    elif stage["options"]["combine"] == "off":
-        advice = 'Try combine="node", if the job can combine'
+    elif stage["job"]["can_combine"] and stage["options"]["combine"] == "off":
+        advice = 'Try combine="node"'
+    elif stage["job"]["reduces_in_python"]:
+        advice = "Try an aggregator, if one does what the reduce function does"
     else:
-        advice = "Try an aggregator, if the job has a reduce function"
+        advice = _MORE_CORES
     return (
         "The reduce is the bottleneck, at "
         f"{format_seconds(stage['timing']['critical_path']['reduce'])}. "
@@ -136,7 +145,7 @@ def _host(stage: Fields) -> str:
 def _idle_advice(stage: Fields, phase: str) -> str | None:
     path, share = stage["timing"]["critical_path"], stage["timing"][phase]["cpu_share"]
     if path["start"] + path["finish"] > stage["seconds"]["total"] / 2:
-        return "Starting and stopping took longer than the work: try more input, or a warm Engine"
+        return "Starting and stopping took longer than the work: time a larger input"
     if share < STARVED_SHARE:
         return (
             f"Its workers computed for only {share:.0%} of that time, so they were waiting, either "
@@ -151,7 +160,12 @@ def _skew_advice(stage: Fields) -> str | None:
         return None
     loads = [reducer["records"] for reducer in stage["reducers"]]
     busiest = f"Reducer {loads.index(max(loads))} got {skew['imbalance']:.1f} times the mean load"
+    partition = stage["options"]["partition"]
     if skew["floor"] < SKEWED or not skew["hot_keys"]:
-        return f'{busiest}: try partition="balanced"'
+        # The others are chosen for where they put a key, or have weighed the keys already.
+        return f'{busiest}: try partition="balanced"' if partition == "hash" else busiest
+    if partition in ("range", "spread"):
+        return busiest
     key = key_label(skew["hot_keys"][0][0])
-    return f'{busiest}, and the key "{key}" is too heavy for any one: try partition="spread"'
+    fix = 'partition="spread"' if stage["job"]["can_combine"] else "a combiner, or a finer key"
+    return f'{busiest}, and the key "{key}" is too heavy for any one: try {fix}'

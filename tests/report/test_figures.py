@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from amr.lab.builtins import sort, wordcount
+from amr.model.job import Job
 from amr.model.network import Network
 from amr.model.options import Options
 from amr.report import timing
@@ -71,6 +73,30 @@ def test_the_bottleneck_is_named(run, bottleneck, words):
     report = report_of(measured(**run))
     assert report["bottleneck"] == bottleneck
     assert words in report.summary
+
+
+@pytest.mark.parametrize(
+    ("job", "run", "advised", "not_advised"),
+    [
+        (wordcount, {}, "more cores", "map_batches"),
+        (Job(reduce=divmod), {"network": "100kB/s", "combine": "off"}, "a combiner", "combine="),
+        (wordcount, {"network": "100kB/s"}, 'combine="node"', "aggregator"),
+        (sort, {"reduce_s": 5.0, "partition": "range"}, "the mean load", "balanced"),
+    ],
+)
+def test_advice_fits_the_job(job, run, advised, not_advised):
+    stage = measured(**run)
+    stage.job = job
+    assert advised in report_of(stage).summary
+    assert not_advised not in report_of(stage).summary
+
+
+def test_spread_is_advised_only_to_a_job_that_can_combine():
+    stage = measured(reduce_s=5.0)
+    stage.partitions[0].largest_groups = [75]
+    assert 'try partition="spread"' in report_of(stage).summary
+    stage.job = Job(reduce=divmod)
+    assert "try a combiner" in report_of(stage).summary
 
 
 def test_a_release_that_the_model_cannot_explain_is_the_fault_of_this_machine():

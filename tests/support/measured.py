@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from amr.model.aggregators import Sum
+from amr.model.job import Job
 from amr.model.options import Options
 from amr.report.figures import build_report
 from amr.report.measurements import AttemptRecord, Measurements, PartitionLoad, TransferRecord
@@ -14,6 +16,7 @@ def measured(
 ):
     """Each mapper offers 300 kB to reducer 0 and 100 kB to reducer 1 as its only task ends."""
     stage = Measurements(Options(mappers=mappers, reducers=2, **options))
+    stage.job = Job(map=str.split, reduce=Sum())
     network = stage.options.links
     released_s = map_s + (max(mappers * 3e5, 4e5) / network.bytes_per_s if network else 0)
     received_s, cpu_s = released_s + lag_s, map_s * cpu_share
