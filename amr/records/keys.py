@@ -67,7 +67,7 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
     if isinstance(key, date | time | timedelta):
         return _encode_temporal(key)
     kind = type(key)
-    name = f"{kind.__module__}.{kind.__name__}"
+    name = f"{kind.__qualname__} {kind.__module__}"
     if isinstance(key, Enum):
         rank = key.value if isinstance(key, Flag) else list(kind.__members__).index(key.name)
         return ENUM + _encode_items((name, rank), depth)
@@ -75,6 +75,9 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
         params = kind.__dataclass_params__  # type: ignore[attr-defined]
         if not (params.frozen and params.eq):
             raise BadKey(key, "a dataclass key needs @dataclass(frozen=True) and equality by value")
+        # The __eq__ that dataclasses write is compiled from a string.
+        if getattr(getattr(kind.__eq__, "__code__", None), "co_filename", None) != "<string>":
+            raise BadKey(key, f"{kind.__name__} has its own idea of equality")
         fields = [getattr(key, field.name) for field in dataclasses.fields(key) if field.compare]
         return DATACLASS + _encode_items((name, *fields), depth)
     if _is_numpy(key):

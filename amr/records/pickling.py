@@ -11,10 +11,11 @@ import os
 import pickle
 import sys
 import threading
+from enum import Enum
 from functools import _lru_cache_wrapper as _CachedFunction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
@@ -90,6 +91,8 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, CodeType):
             # cloudpickle drops the file's name, which the user's traceback needs.
             return marshal.loads, (marshal.dumps(obj),)
+        if type(obj) is cached_property:  # Before Python 3.12 it holds a lock.
+            return cached_property, (obj.func,), {"attrname": obj.attrname}
         if not isinstance(obj, type | FunctionType | _CachedFunction):
             return NotImplemented
         module = sys.modules.get(obj.__module__)
@@ -104,6 +107,7 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented and isinstance(obj, type):
             self.classes[_token(obj)] = obj
+            return _completed(obj, reduced)
         return reduced
 
 
@@ -127,6 +131,33 @@ def _worker_can_import(module: ModuleType) -> bool:
         return True
     found = (finder.find_spec(spec.name, None) for finder in sys.meta_path)
     return any(other is not None and other.origin == spec.origin for other in found)
+
+
+def _completed(kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Add what cloudpickle drops: a class's full name and slots, an enum's aliases and fields."""
+    if len(reduced) == 2:  # A built-in type without a name to import.
+        return reduced
+    make, arguments, state, _, _, set_state = reduced
+    namespace = arguments[3]
+    if not issubclass(kind, Enum):
+        state[0]["__qualname__"] = kind.__qualname__
+        if "__slots__" in vars(kind) and NamedTuple not in vars(kind).get("__orig_bases__", ()):
+            namespace["__slots__"] = vars(kind)["__slots__"]
+        return reduced
+    namespace.clear()
+    fields = {}
+    for name, member in kind.__members__.items():
+        namespace[name] = member._value_
+        state[0].pop(name, None)
+        fields[name] = {n: v for n, v in vars(member).items() if not n[0] == n[-1] == "_"}
+    return make, arguments, (set_state, state, fields), None, None, _fill_enum
+
+
+def _fill_enum(kind: type[Enum], filling: tuple[Any, Any, dict[str, dict[str, Any]]]) -> None:
+    set_state, state, fields = filling
+    set_state(kind, state)
+    for name, own in fields.items():
+        vars(kind.__members__[name]).update(own)
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
