@@ -40,6 +40,9 @@ def state_of(aggregator: Aggregator, values: Sequence[Any]) -> Any:
         return set(values)
     if type(aggregator) is Top:
         return aggregator.merge([], values)
+    if type(aggregator) is Fields:
+        named = aggregator.aggregators.items()
+        return tuple([state_of(inner, [value[name] for value in values]) for name, inner in named])
     return reduce(aggregator.add, islice(values, 1, None), aggregator.start(values[0]))
 
 
@@ -110,7 +113,10 @@ class Mean(Aggregator):
     def start(self, value: Any) -> tuple[Any, int]:
         return (0, 0) if value is None else (_summand(value), 1)
 
-    def merge(self, a: Any, b: Any) -> tuple[Any, int]:
+    def merge(self, a: Any, b: Any) -> Any:
+        # The zero that stands for no values cannot be added to every type, such as timedelta.
+        if not a[1] or not b[1]:
+            return a if a[1] else b
         return a[0] + b[0], a[1] + b[1]
 
     def finish(self, state: Any) -> Any:
