@@ -2,12 +2,14 @@
 
 import dataclasses
 import datetime
+import gc
 import pickle
 import sys
 from collections import Counter
 from copy import deepcopy
 from decimal import Decimal
 from functools import lru_cache
+from types import FunctionType, ModuleType
 from typing import Any
 
 ATOMS = frozenset(
@@ -17,6 +19,7 @@ ATOMS = frozenset(
 """Types whose instances never change."""
 
 _all_atoms = ATOMS.issuperset
+_CODE = (type, FunctionType, ModuleType)
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")
 
 
@@ -64,10 +67,23 @@ def is_named_tuple(kind: type) -> bool:
 
 
 def rough_size(item: Any) -> int:
-    """Return the bytes of an item and of what it directly holds."""
+    """Return the bytes of an item and of all that it holds."""
     if type(item) in ATOMS:
         return sys.getsizeof(item)
-    if isinstance(item, tuple | list):
+    if type(item) is tuple and _all_atoms(map(type, item)):
         return 56 + sum(map(sys.getsizeof, item))
-    fields = item if isinstance(item, dict) else getattr(item, "__dict__", {})
-    return sys.getsizeof(item) + sum(map(sys.getsizeof, fields.values()))
+    size_bytes, seen, waiting = 0, set(), [item]
+    while waiting:
+        item = waiting.pop()
+        if id(item) in seen or isinstance(item, _CODE):
+            continue
+        seen.add(id(item))
+        # An array that does not own its buffer leaves it out of getsizeof.
+        buffer_bytes = item.nbytes if hasattr(type(item), "nbytes") else 0
+        size_bytes += max(sys.getsizeof(item), buffer_bytes if type(buffer_bytes) is int else 0)
+        parts = gc.get_referents(item)
+        if _all_atoms(map(type, parts)):
+            size_bytes += sum(map(sys.getsizeof, parts))
+        else:
+            waiting += parts
+    return size_bytes
