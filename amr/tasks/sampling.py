@@ -7,6 +7,7 @@ sample does is counted.
 import heapq
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from amr.model.context import Pulse, entered
+from amr.model.errors import TaskError
 from amr.model.stores import Chunk, Split
 from amr.records.arrays import Numbers
 from amr.records.batch import Batch
@@ -74,7 +76,9 @@ def _sample_keys(stage: Stage, splits: Sequence[Split], pulse: Pulse, attempt: i
         probed_bytes = sum(probe.size_bytes for probe in probes)
         tally = Tally()
         mapping = Mapping(stage, tally, pulse)
-        with entered(stage.scope(f"map-{index}", attempt, split.path, tally, pulse)):
+        scope = stage.scope(f"map-{index}", attempt, split.path, tally, pulse)
+        # A map that needs the records before may fail on a sample alone. The run will tell.
+        with entered(scope), suppress(TaskError):
             chunks = (chunk for probe in probes for chunk in mapping.chunks(probe))
             kept, stride = _thinned(chunks, max(100, int(_RECORDS * share)), rng)
             weight = stride * (split.size_bytes / probed_bytes if probed_bytes else 1)
