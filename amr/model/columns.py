@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from itertools import repeat
 from operator import setitem
 from typing import Any
@@ -56,12 +57,22 @@ def record_batch(records: list[Any], place: Callable[[int], str]) -> Any:
         columns = {"value": records}
     try:
         for name, column in columns.items():
-            # Arrow would turn the text into bytes, and so merge two keys.
-            if {str, bytes} <= set(map(type, column)):
-                raise TypeError(f"{name!r} holds both str and bytes")
+            _refuse_mixture(name, column)
         return pa.record_batch(columns)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"The records from {place(0)} on do not fit Arrow columns: {error}.\n"
             "Use map= in place of map_batches= for records of mixed types."
         ) from None
+
+
+def _refuse_mixture(name: str, column: list[Any]) -> None:
+    """Arrow would turn one type into the other, and so change values and merge keys."""
+    kinds = set(map(type, column)) - {type(None)}
+    if {str, bytes} <= kinds:
+        raise TypeError(f"{name!r} holds both str and bytes")
+    for temporal in (datetime, date, time, timedelta):
+        if len({issubclass(kind, temporal) for kind in kinds}) > 1:
+            raise TypeError(f"{name!r} holds both {temporal.__name__} and another type")
+    if datetime in kinds and len({item.tzinfo is None for item in column if item}) > 1:
+        raise TypeError(f"{name!r} holds datetimes both with and without a time zone")

@@ -55,7 +55,8 @@ def as_pairs(keys: Keys, values: Values) -> Pairs:
 
 
 def _is_column(given: Any) -> bool:
-    return isinstance(given, pa.Array | pa.ChunkedArray | list) or getattr(given, "ndim", 0) > 0
+    is_listed = isinstance(given, pa.Array | pa.ChunkedArray | list | range)
+    return is_listed or getattr(given, "ndim", 0) > 0
 
 
 def _is_columns(given: Any) -> bool:
@@ -83,7 +84,9 @@ def _values(given: Any, count: int) -> Values:
         return Values.of(_column(given))
     if isinstance(given, pa.Scalar):
         given = given.as_py()
-    return Values.of(repeated(given.item() if isinstance(given, np.number) else given, count))
+    elif isinstance(given, np.generic) and given.dtype.kind in "biuf":
+        given = given.item()
+    return Values.of(repeated(given, count))
 
 
 def _is_tight(strings: Any) -> bool:

@@ -1,0 +1,182 @@
+"""Lawful jobs that are easy to get wrong: unusual classes, large values, stateful maps."""
+
+import enum
+import functools
+import typing
+from collections import namedtuple
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+import pytest
+
+import amr
+from amr.model.columns import record_batch
+from amr.model.context import Pulse
+from amr.tasks.emitter import Emitter
+
+COUNT = amr.Job(map=lambda key: [(key, 1)], reduce=amr.Sum())
+
+
+class Order:
+    class Status(enum.Enum):
+        NEW = 1
+
+    @dataclass(frozen=True)
+    class Id:
+        number: int
+
+
+class Payment:
+    class Status(enum.Enum):
+        DUE = 1
+
+    @dataclass(frozen=True)
+    class Id:
+        number: int
+
+
+def test_nested_classes_of_one_name_are_different_keys(engine):
+    keys = [Order.Id(1), Payment.Id(1), Order.Status.NEW, Payment.Status.DUE]
+    assert engine.run_sync(COUNT, keys * 2).to_dict() == dict.fromkeys(keys, 2)
+
+
+def test_a_dataclass_with_its_own_equality_is_refused(engine):
+    @dataclass(frozen=True)
+    class Caseless:
+        text: str
+
+        def __eq__(self, other):
+            return self.text.lower() == other.text.lower()
+
+    with pytest.raises(amr.TaskError, match="Caseless has its own idea of equality"):
+        engine.run_sync(COUNT, [Caseless("a"), Caseless("A")])
+
+
+def test_classes_with_slots_come_back(engine):
+    @dataclass(slots=True)
+    class Box:
+        items: list
+
+    class Hidden:
+        __slots__ = ("__weakref__", "__x")
+
+        def __init__(self, x):
+            self.__x = x
+
+        def __eq__(self, other):
+            return self.__x == other.__x
+
+    class Typed(typing.NamedTuple):
+        x: int
+
+    class Point(namedtuple("Point", "x")):
+        __slots__ = ()
+
+    def values(n):
+        return [Box([n]), Hidden(n), Typed(n), Point(n)]
+
+    job = amr.Job(map=lambda n: enumerate(values(n)))
+    back = [value for _, value in engine.run_sync(job, [7], reducers=1).pairs]
+    assert back == values(7)
+    assert list(map(type, back)) == [Box, Hidden, Typed, Point]
+
+
+def test_enums_keep_their_fields_and_aliases(engine):
+    class Planet(enum.Enum):
+        EARTH = (6, "blue")
+        TERRA = EARTH
+
+        def __init__(self, mass, colour):
+            self.mass = mass
+
+    class Code(int, enum.Enum):
+        OK = 200, "fine"
+
+        def __new__(cls, number, label):
+            member = int.__new__(cls, number)
+            member._value_, member.label = number, label
+            return member
+
+    class Mode(enum.Flag):
+        NONE = 0
+        READ = 1
+        WRITE = 2
+        BOTH = 3
+
+    def pairs(_):
+        return [(Planet["TERRA"], Planet.EARTH.mass), (Code.OK, Code(200).label), (Mode.BOTH, 1)]
+
+    assert engine.run_sync(amr.Job(map=pairs), [0]).to_dict() == dict(pairs(0))
+
+
+def test_a_mapper_may_have_a_cached_property(engine):
+    class Scaled(amr.Mapper):
+        @functools.cached_property
+        def factor(self):
+            return 3
+
+        def map(self, record):
+            yield record, record * self.factor
+
+    assert engine.run_sync(amr.Job(map=Scaled()), [1, 2]).to_dict() == {1: 3, 2: 6}
+
+
+@dataclass(slots=True)
+class Holder:
+    held: object
+
+
+@pytest.mark.parametrize(
+    "large",
+    [np.zeros(125_000), ("x", np.zeros(125_000)), {"a": ["x" * 10**6]}, Holder(bytes(10**6))],
+    ids=["array", "in a tuple", "nested", "in slots"],
+)
+def test_large_values_are_gathered_a_few_at_a_time(large):
+    blocks = Emitter("map", Pulse()).run(lambda n: [(n, large)], str, list(range(40)))
+    _, *later = map(len, blocks)
+    assert max(later) <= 2
+
+
+@pytest.mark.parametrize("partition", ["range", "balanced", "spread"])
+def test_a_map_that_needs_the_record_before_survives_the_sample(engine, partition):
+    class Headed(amr.Mapper):
+        def map(self, line):
+            if line.startswith(">"):
+                self.header = line
+            else:
+                yield vars(self).pop("header"), 1
+
+    source = amr.splits([">a", "x", ">b", "y"] * 16_000)
+    job = amr.Job(map=Headed(), reduce=amr.Sum())
+    result = engine.run_sync(job, source, reducers=2, partition=partition)
+    assert result.to_dict() == {">a": 16_000, ">b": 16_000}
+
+
+def test_a_failing_map_is_still_reported_after_a_sample(engine):
+    with pytest.raises(amr.TaskError, match="record 2: ZeroDivisionError"):
+        engine.run_sync(amr.Job(map=lambda n: [(1 / n, 1)]), [1, 0], reducers=2, partition="range")
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [date(2020, 1, 1), datetime(2020, 1, 1, 5)],
+        [datetime(2020, 1, 1), None, datetime(2020, 1, 1, tzinfo=UTC)],
+        [datetime(2020, 1, 1), 7],
+        [timedelta(1), 3],
+    ],
+)
+def test_arrow_never_turns_one_kind_of_time_into_another(records):
+    with pytest.raises(amr.InputError, match=r"holds .*both"):
+        record_batch(records, str)
+    assert record_batch([records[0], None], str)["value"].to_pylist() == [records[0], None]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [(range(2), [0, 1]), (np.timedelta64(5, "ns"), [np.timedelta64(5, "ns")] * 2)],
+)
+def test_batch_values_may_be_a_range_or_a_numpy_duration(engine, values, expected):
+    result = engine.run_sync(amr.Job(map_batches=lambda _: ([1, 2], values)), [0], reducers=1)
+    assert repr([value for _, value in result.pairs]) == repr(expected)
