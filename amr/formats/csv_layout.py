@@ -25,6 +25,8 @@ _HEAD_BYTES = 1 << 16
 _HEAD_ROWS = 24
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;]*(?:\r\n?|\n)', re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+(]?[$€£]?\.?\d[\d\s.,:/TZeE+%$€£)-]*")
+_NO_NUMBER = re.compile(r"\W*(|n/?a|nan|null|none|nil|inf|missing|unknown)\W*", re.IGNORECASE)
+_MOST_TITLES = 3
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,7 @@ def _guess(dialect: Dialect, head: bytes, offset: int, line: int, reading: Readi
             # A spreadsheet pads a title with empty cells, and may leave most rows as sparse.
             usual = max(usual, min(max(filled), len(rows[0].cells), 2))
             top = next(index for index, row in enumerate(rows) if row.filled >= usual)
+            top = _named_header(rows, top, reading)
         width = rows[top].filled
     elif not any(row.fits(width) for row in rows):
         width = 0
@@ -163,6 +166,20 @@ def _guess(dialect: Dialect, head: bytes, offset: int, line: int, reading: Readi
         if after and all(cell.startswith(" ") for cell in after):
             return _guess(replace(dialect, spaced=True), head, offset, line, reading)
     return guess
+
+
+def _named_header(rows: list[_Row], top: int, reading: Reading) -> int:
+    """Return the first row from `top` on that holds every name in `types`, or else `top`."""
+    for index, row in enumerate(rows[top : top + _MOST_TITLES + 1], top):
+        if index > top and any(map(_NUMBER.fullmatch, row.cells)):
+            break  # A record, in which a mistyped name may stand by chance.
+        if _has_names(row, reading):
+            return index
+    return top
+
+
+def _has_names(row: _Row, reading: Reading) -> bool:
+    return bool(reading.typed) and all(columns_like(name, row.cells) for name in reading.typed)
 
 
 def _rows(
@@ -209,13 +226,12 @@ def misplaced_quote(where: str) -> InputError:
 def _check_titles(guess: _Guess, name: str, reading: Reading) -> None:
     """Pass over the rows above the table only if the row below them is plainly its header."""
     rows, top = guess.rows, guess.top
-    if top and _heads(rows[top:], reading):
+    if _has_names(rows[top], reading):
         return
-    # A title with a delimiter in it can be as wide as the table.
-    rival = top + 1 < len(rows) and _set_off(rows[top + 1 :]) and _above_numbers(rows[top + 1 :])
-    if not top and not rival:
+    rival = _rival(rows, top)
+    if not rival and (not top or _heads(rows[top:])):
         return
-    first, other = rows[0], rows[top or 1]
+    first, other = rows[0], rows[rival or top]
     one_column = ", or delimiter=',' for a file of one column"
     raise InputError(
         f"The header of {name} may be line {first.line} ({first.filled} fields) or line "
@@ -225,10 +241,23 @@ def _check_titles(guess: _Guess, name: str, reading: Reading) -> None:
     )
 
 
-def _heads(rows: list[_Row], reading: Reading) -> bool:
+def _rival(rows: list[_Row], top: int) -> int | None:
+    """Return a later row that looks like the header: a title can be as wide as the table."""
+    if rows[top].cells == ["key", "value"]:  # A job's output, whose keys may be of mixed types.
+        return None
+    for index in range(top + 1, min(top + _MOST_TITLES + 1, len(rows))):
+        row, below = rows[index], rows[index:]
+        if any(map(_NUMBER.fullmatch, row.cells)):
+            break
+        # A first record with "n/a" for its number is no header.
+        is_names = len(below) > 2 and not any(map(_NO_NUMBER.fullmatch, row.cells[: row.filled]))
+        if (is_names or _set_off(below)) and _above_numbers(below):
+            return index
+    return None
+
+
+def _heads(rows: list[_Row]) -> bool:
     cells = rows[0].cells
-    if reading.typed and all(columns_like(name, cells) for name in reading.typed):
-        return True
     return _above_numbers(rows) or (_set_off(rows) and not any(map(_NUMBER.fullmatch, cells)))
 
 

@@ -64,6 +64,10 @@ def test_files_as_people_save_them(read, content):
         ("tags\na|b\nc|d\n", r"(?s)line 1 .* or line 2 .*skip_lines=1.*delimiter=','"),
         ("name\nDoe, Jane\nRoe, Ann\n", "skip_lines=1"),
         ("Visits, 2024\n\ncity,n\nOslo,1\n", "skip_lines=2"),
+        ("Visits, by city\ncity,n\nOslo,1\nRome,22\n", "skip_lines=1"),
+        ("Visits,2024\nSource,us\ncity,n\nOslo,1\nRome,22\n", "skip_lines=2"),
+        ("Visits\nSource,us\ncity,n\nOslo,1\nRome,22\n", "skip_lines=2"),
+        ("Temperatures\ncelsius\n1\n2\n", "skip_lines=1"),
         ("a,b\nx,1,2\ny,3,4\n", "may be line 1"),
         ("a,b;c\n1,2;3\n", "(?s)',' or ';'.*delimiter="),
         ("a,b\n1,2\n3\n4,5\n", "in.csv, line 3 has 1 fields"),
@@ -95,7 +99,17 @@ def test_options_settle_doubt(read):
     assert read("a,b,\n1,2,3", skip_lines=0) == [{"a": "1", "b": "2", "": "3"}]
 
 
+def test_the_names_in_types_find_the_header_under_a_wide_title(read):
+    assert read("Visits, by city\ncity,n\nOslo,1\nRome,22\n", types={"n": str}) == CLEAN
+    assert read("Cities, all\ncity,land\nOslo,no\n", types={"city": str})[0]["land"] == "no"
+    assert len(read("city,n\nOslo,few\nRome,22\nBern,3\n", types={"n": str})) == 3
+    with pytest.raises(InputError, match="no column 'oslo'"):
+        read("city,n\nOslo,1\nRome,22\n", types={"oslo": str})
+
+
 def test_what_only_looks_odd(read):
+    assert len(read("city,n\nOslo,N/A\nRome,22\nBern,3\n")) == 3
+    assert len(read("key,value\na,x\n1,y\n2,z\n")) == 3
     assert read("") == read("\n") == read("a,b\n") == read("a,b\n", types={"a": int}) == []
     assert read("name\nx\n\ny;z\nw\n") == [{"name": "x"}, {"name": "y;z"}, {"name": "w"}]
     assert read("n;price\na;1,5\n") == [{"n": "a", "price": "1,5"}]
