@@ -20,6 +20,7 @@ from amr.model.errors import AmrError, OutputError, UsageError
 from amr.model.job import Job
 from amr.model.options import Options
 from amr.model.stores import Sink
+from amr.records.pickling import shipped_classes
 from amr.report.figures import build_report
 from amr.tasks.stage import Stage, Step
 
@@ -68,6 +69,7 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
 
         measured, trace = [], []
         receipts: list[Any] = []
+        classes: tuple[type, ...] = ()
         for number, (job, options) in enumerate(plan):
             if number:
                 feed = Feed(
@@ -76,12 +78,15 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
             is_last = number == len(plan) - 1
             sink = output.sink if is_last and output.sink else SpoolSink(executor.scratch, number)
             stage = Stage(job, feed.source, sink, replace(options, output=None), executor.scratch)
+            stage = replace(stage, earlier_classes=classes)
             if stage.needs_sample:
                 await feed.draw_all()
             outcome = await executor.run_stage(stage, feed, number)
             receipts = [receipt for _, receipt in sorted(outcome.tally.receipts.items())]
             measured.append(outcome.measurements(job, options if is_last else stage.options))
             trace += sorted(outcome.tally.trace, key=_task_order)
+            if not is_last:
+                classes = await asyncio.to_thread(shipped_classes, stage)
         executor.check_finished()
 
         pairs = [] if output.sink else await _load(receipts)

@@ -14,6 +14,7 @@ import threading
 from enum import Enum
 from functools import _lru_cache_wrapper as _CachedFunction
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -50,6 +51,13 @@ def ship(job: Any) -> bytes:
         pickler.dump(job)
         pickler.dump(dict(pickler.classes))
     return stream.getvalue()
+
+
+def shipped_classes(job: Any) -> tuple[type, ...]:
+    """Return the classes that `ship` gives a token."""
+    with DriverPickler(io.BytesIO()) as pickler:
+        pickler.dump(job)
+        return tuple(pickler.classes.values())
 
 
 def pack_input(records: Any) -> bytes:
@@ -100,7 +108,7 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 self._modules.append(module)
-        elif isinstance(obj, _CachedFunction) and "<locals>" not in obj.__qualname__:
+        elif isinstance(obj, _CachedFunction) and _is_named_in(module, obj):
             return NotImplemented
         if isinstance(obj, _CachedFunction):
             return _cached, (obj.__wrapped__, obj.cache_parameters())
@@ -158,6 +166,14 @@ def _fill_enum(kind: type[Enum], filling: tuple[Any, Any, dict[str, dict[str, An
     set_state(kind, state)
     for name, own in fields.items():
         vars(kind.__members__[name]).update(own)
+
+
+def _is_named_in(module: ModuleType | None, function: Any) -> bool:
+    """`fast = lru_cache(slow)` bears a name that leads to another object."""
+    try:
+        return attrgetter(function.__qualname__)(module) is function
+    except AttributeError:
+        return False
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

@@ -42,6 +42,8 @@ class Stage:
     """The folder for spills; None for the system's."""
     guarded: bool = True
     """Whether the combiner is tried on regrouped values. Only `check_job` does without."""
+    earlier_classes: tuple[type, ...] = ()
+    """The classes shipped with the chain's earlier jobs, which the input refers to by token."""
 
     @property
     def combines(self) -> bool:

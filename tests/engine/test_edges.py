@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import shlex
 import typing
 from collections import namedtuple
 from dataclasses import dataclass
@@ -110,6 +111,13 @@ def test_enums_keep_their_fields_and_aliases(engine):
     assert engine.run_sync(amr.Job(map=pairs), [0]).to_dict() == dict(pairs(0))
 
 
+def test_later_jobs_of_a_chain_know_the_classes_of_earlier_ones(engine):
+    first = amr.Job(map=lambda n: [(Order.Status.NEW, Order.Id(n))])
+    chain = first.then(amr.Job()).then(amr.Job(reduce=lambda key, ids: [(key, set(ids))]))
+    result = engine.run_sync(chain, [1, 2], reducers=2)
+    assert result.pairs == [(Order.Status.NEW, {Order.Id(1), Order.Id(2)})]
+
+
 def test_a_mapper_may_have_a_cached_property(engine):
     class Scaled(amr.Mapper):
         @functools.cached_property
@@ -120,6 +128,11 @@ def test_a_mapper_may_have_a_cached_property(engine):
             yield record, record * self.factor
 
     assert engine.run_sync(amr.Job(map=Scaled()), [1, 2]).to_dict() == {1: 3, 2: 6}
+
+
+def test_a_job_may_cache_a_function_of_a_library(engine):
+    quote = functools.lru_cache(shlex.quote)
+    assert engine.run_sync(amr.Job(map=lambda s: [(s, quote(s))]), ["$"]).pairs == [("$", "'$'")]
 
 
 @dataclass(slots=True)
