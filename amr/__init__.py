@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from amr import spark as spark
+    from amr import streaming as streaming
     from amr import testing as testing
     from amr.engine.base import Run as Run
     from amr.engine.result import Result as Result
@@ -54,6 +56,8 @@ if TYPE_CHECKING:
     from amr.runtime.engine import Engine as Engine
     from amr.runtime.single_run import run as run
     from amr.runtime.single_run import run_sync as run_sync
+
+    __version__: str
 else:
     _NAMES = {
         "engine.base": "Run",

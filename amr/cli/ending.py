@@ -24,7 +24,6 @@ _HINTS = {
     r"^The input (\w+=\S*) does not exist": r"If that is a parameter, write -p \1",
     r"(?s)params\[.*KeyError: '(\w+)'$": r"If that is a parameter, add -p \1=VALUE",
     r"^InlineEngine cannot": "On the command line, amr.Engine is what runs without --inline.",
-    r"Job.__init__\(\) (got|takes)": "Write amr.Job(map=..., combiner=..., reduce=...).",
 }
 
 

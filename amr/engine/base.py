@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 from amr.engine.executor import Emit, Executor
-from amr.engine.pipeline import Plan, resolve, run_plan
+from amr.engine.pipeline import Plan, check_links, resolve, run_plan
 from amr.engine.result import Result
 from amr.engine.threads import block_on, in_thread, to_the_end
 from amr.model.errors import UsageError
@@ -68,16 +68,16 @@ class BaseEngine(ABC):
         Options.of(defaults)
         self._defaults = defaults
 
-    async def run(self, job: Job, source: Any, /, **options: Any) -> Result:
+    async def run(self, job: Job, source: Any, **options: Any) -> Result:
         """Run a job over a source and return its result."""
         return await self._run(self._plan(job, options), source, None)
 
-    def run_sync(self, job: Job, source: Any, /, **options: Any) -> Result:
+    def run_sync(self, job: Job, source: Any, **options: Any) -> Result:
         """`run`, for code that has no event loop."""
         return block_on(partial(self.run, job, source, **options))
 
     @asynccontextmanager
-    async def start(self, job: Job, source: Any, /, **options: Any) -> AsyncIterator[Run]:
+    async def start(self, job: Job, source: Any, **options: Any) -> AsyncIterator[Run]:
         """Start a run and watch it.
 
         Leaving the block stops the run if it is still going. If it has failed and `result` was
@@ -113,6 +113,7 @@ class BaseEngine(ABC):
 
     def _plan(self, job: Job, given: dict[str, Any]) -> Plan:
         plan = resolve(job, self._defaults, given)
+        check_links(plan)
         plain = Options().to_dict() if self.refused_options else {}
         for name in self.refused_options:
             if any(options.to_dict()[name] != plain[name] for _, options in plan):

@@ -44,6 +44,11 @@ def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> 
                 'combiner. Without one, use partition="balanced".'
             )
         plan.append((one, options))
+    return plan
+
+
+def check_links(plan: Plan) -> None:
+    """Refuse a link of a host that no job of the chain has."""
     hosts = {host for _, options in plan for host in options.hosts}
     for _, options in plan:
         for host in options.links.link_bytes_per_s if options.links else ():
@@ -52,7 +57,6 @@ def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> 
                     f"links names {host}, but the run has {options.mappers} mappers and "
                     f"{options.reducers} reducers, numbered from 0."
                 )
-    return plan
 
 
 async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:

@@ -2,11 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterable, Callable, Collection, Iterable, Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterable, Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager
 from itertools import product
 from typing import Any
 
+from amr.engine.pipeline import resolve
 from amr.engine.result import Result
 from amr.lab.labels import describe
 from amr.lab.outputs import first_difference
@@ -16,7 +17,6 @@ from amr.model.copies import copy_of
 from amr.model.errors import AmrError, CombinerError, InputError, UsageError
 from amr.model.faults import Kill
 from amr.model.job import Job
-from amr.model.options import Options
 from amr.model.stores import Source
 from amr.report.report import Report
 from amr.runtime.engine import Engine
@@ -51,8 +51,11 @@ async def compare(
         name: list(given)
         for name, given in (("job", job), ("source", source))
         if isinstance(given, Mapping)
-    } | {name: list(given) for name, given in options.items() if _is_varied(given)}
+    } | {name: list(given) for name, given in options.items() if _is_varied(name, given)}
     settings = _settings(varied, options, repeat)
+    for setting in settings:  # So that a mistake fails before the first run.
+        with _naming(setting):
+            resolve(jobs[setting.get("job")], {}, _options_of(setting, options))
     sources = {
         label: await _repeatable(given)
         for label, given in (source if isinstance(source, Mapping) else {None: source}).items()
@@ -70,14 +73,10 @@ async def compare(
         for done, (_, index) in enumerate(product(range(repeat), range(len(settings))), 1):
             setting = settings[index]
             labels = setting.get("job"), setting.get("source")
-            try:
+            with _naming(setting):
                 result = await engine.run(
                     jobs[labels[0]], sources[labels[1]], **_options_of(setting, options)
                 )
-            except AmrError as error:
-                if setting:
-                    error.args = (f"{error}\nThe setting was: {describe(setting)}.",)
-                raise
             first = firsts.setdefault(labels, (setting, result))
             _check_input(first[1], result)
             if check and first[1] is not result:
@@ -87,15 +86,27 @@ async def compare(
     return Comparison(settings, reports)
 
 
-def _is_varied(given: Any) -> bool:
-    # One value of `faults` is itself a list; a list of such lists varies it.
+@contextmanager
+def _naming(setting: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except AmrError as error:
+        if setting:
+            error.args = (f"{error}\nThe setting was: {describe(setting)}.",)
+        raise
+
+
+def _is_varied(name: str, given: Any) -> bool:
+    # One value of `retry_on` or `faults` is itself a sequence; a list of those varies it.
+    if isinstance(given, tuple):
+        return name not in ("retry_on", "faults")
     return isinstance(given, list | range) and not any(isinstance(item, Kill) for item in given)
 
 
 def _settings(
     varied: dict[str, list[Any]], options: dict[str, Any], repeat: int
 ) -> list[dict[str, Any]]:
-    """Return every combination, having checked each, so that a typo fails before the first run."""
+    """Return every combination of the varied values."""
     if varied.get("faults") == []:
         del varied["faults"]
     if empty := [name for name, values in varied.items() if not values]:
@@ -104,10 +115,7 @@ def _settings(
         raise UsageError("compare keeps no output: leave output out, and use run to write one.")
     if (runs := repeat * math.prod(map(len, varied.values()))) > _MOST_RUNS:
         raise UsageError(f"That is {runs:,} runs, and compare takes {_MOST_RUNS:,}. Vary less.")
-    settings = [dict(zip(varied, values, strict=True)) for values in product(*varied.values())]
-    for setting in settings:
-        Options.of(_options_of(setting, options))
-    return settings
+    return [dict(zip(varied, values, strict=True)) for values in product(*varied.values())]
 
 
 def _options_of(setting: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -2,9 +2,14 @@
 
 import difflib
 from collections.abc import Collection
+from dataclasses import fields
+from functools import wraps
 from numbers import Integral
+from typing import Any, TypeVar
 
 from amr.model.errors import UsageError
+
+T = TypeVar("T")
 
 
 def check_count(value: object, name: str, least: int, most: int | None = None) -> int:
@@ -21,6 +26,27 @@ def check_choice(value: object, name: str, choices: Collection[str]) -> None:
     """Refuse a value that is not one of the choices."""
     if not isinstance(value, str) or value not in choices:
         raise UsageError(f"{name}={value!r} is not known. {suggest(str(value), choices)}")
+
+
+def explains_arguments(cls: type[T]) -> type[T]:
+    """Make a dataclass answer a wrong call with the fix, in place of Python's `TypeError`."""
+    record: Any = cls
+    given = [field for field in fields(record) if field.init and not field.metadata.get("inner")]
+    names, most = [field.name for field in given], sum(not field.kw_only for field in given)
+    build = record.__init__
+
+    @wraps(build)
+    def checked(self: T, /, *values: Any, **named: Any) -> None:
+        if strays := named.keys() - record.__dataclass_fields__.keys():
+            stray = min(strays)
+            raise UsageError(f"amr.{cls.__name__} takes no {stray!r}. {suggest(stray, names)}")
+        if len(values) > most:
+            example = ", ".join(["..."] * most + [f"{name}=..." for name in names[most:]])
+            raise UsageError(f"Give the arguments by name, as in amr.{cls.__name__}({example}).")
+        build(self, *values, **named)
+
+    record.__init__ = checked
+    return cls
 
 
 def suggest(word: str, choices: Collection[str]) -> str:

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from amr.model.aggregators import Aggregator
+from amr.model.checks import explains_arguments
 from amr.model.columns import Pairs
 from amr.model.errors import UsageError
 from amr.model.options import Options, Partition, check_partition, name_of
-from amr.model.stores import Chunk, Source
+from amr.model.stores import Chunk
 
 Emitted = Iterable[tuple[Any, Any]] | None
 ReduceFunction = Callable[[Any, Any], Emitted]
@@ -69,6 +70,7 @@ _SHAPES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
 }
 
 
+@explains_arguments
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """A MapReduce job.
@@ -76,17 +78,19 @@ class Job:
     `map` turns a record into pairs, or `map_batches` an Arrow batch into `(keys, values)`.
     `reduce` is an aggregator, or a function `(key, values)` that yields pairs; `combiner` has the
     shape of that function. `order_by` sorts the values of a key, `partition` places keys, and
-    `read` turns bare paths into a source.
+    `read` turns bare paths into a source, or any other input.
     """
 
     map: Callable[[Any], Emitted] | Mapper | BlockMapper | None = None
-    map_batches: Callable[[Any], tuple[Any, Any]] | None = None
+    map_batches: Callable[[Any], tuple[Any, Any] | None] | None = None
     reduce: Aggregator | ReduceFunction | Reducer | BlockReducer | None = None
     combiner: ReduceFunction | Reducer | BlockReducer | None = None
     order_by: Callable[[Any], Any] | None = None
     partition: Partition | None = None
-    read: Callable[[Any], Source] | None = None
-    followers: tuple[tuple[Job, Mapping[str, Any]], ...] = field(default=(), hash=False)
+    read: Callable[[Any], object] | None = None
+    followers: tuple[tuple[Job, Mapping[str, Any]], ...] = field(
+        default=(), hash=False, metadata={"inner": True}
+    )
     """The later jobs of a chain, each with its own options. Set by `then`."""
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from amr.model.checks import check_count
+from amr.model.checks import check_count, explains_arguments
 from amr.model.errors import UsageError
 from amr.model.units import format_rate, parse_rate, parse_seconds
 
@@ -17,6 +17,7 @@ def host_names(mappers: int, reducers: int) -> list[str]:
     return [f"mapper-{n}" for n in range(mappers)] + [f"reducer-{n}" for n in range(reducers)]
 
 
+@explains_arguments
 @dataclass(frozen=True)
 class Network:
     """Every worker is a host with a full-duplex link of `rate` to its rack's switch.

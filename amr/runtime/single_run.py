@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from amr.model.job import Job
 
 
-async def run(job: Job, source: Any, /, **options: Any) -> Result:
+async def run(job: Job, source: Any, **options: Any) -> Result:
     """Run a job over a source, on an engine of its own, and return its result."""
     with early_spawner() as spawner:
         import asyncio
@@ -24,7 +24,7 @@ async def run(job: Job, source: Any, /, **options: Any) -> Result:
             return await engine.run(job, source, **options)
 
 
-def run_sync(job: Job, source: Any, /, **options: Any) -> Result:
+def run_sync(job: Job, source: Any, **options: Any) -> Result:
     """`run`, for code that has no event loop."""
     with early_spawner() as spawner:
         from amr.runtime.engine import Engine

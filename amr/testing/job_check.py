@@ -46,7 +46,7 @@ class Checked:
         return f"The job gave one answer in {self.settings} settings, on {records}."
 
 
-def check_job(job: Job, records: Any, /, *, reorder: bool = True, **options: Any) -> Checked:
+def check_job(job: Job, records: Any, *, reorder: bool = True, **options: Any) -> Checked:
     """Raise `CombinerError` if combining, splits, order, reducers or spills change the answer.
 
     `records` is any input; of a large one, 1,000 records are used. `reorder=False` keeps their

@@ -47,7 +47,7 @@ MISTAKES = [
     ("run aggregate sales.csv -p key=city -p value=cents", 1, "sales.csv, line 3: 'n/a'"),
     ("run shape.py in.txt", 1, "return [(word, 1)]"),
     ("run syntax.py in.txt", 1, "syntax.py, line 2"),
-    ("run keyword_.py in.txt", 1, "amr.Job(map="),
+    ("run keyword_.py in.txt", 2, "Did you mean 'map'"),
     ("run plain_sum.py in.txt", 2, "amr.Sum()"),
     ("run param.py in.txt", 1, "-p year=VALUE"),
     ("run breaks.py in.txt", 1, "--format jsonl"),

@@ -82,3 +82,17 @@ async def test_jobs_may_differ_and_a_failure_names_its_setting(engine):
 async def test_a_wrong_grid_is_refused_before_any_run(arguments, words):
     with pytest.raises(amr.UsageError, match=words):
         await compare(SUM, [], progress=pytest.fail, **arguments)
+
+
+async def test_a_tuple_is_varied_and_every_setting_is_checked_before_any_run(engine):
+    runs = []
+    with pytest.raises(amr.UsageError, match=r"(?s)needs an aggregator.*partition=spread"):
+        await amr.compare(
+            amr.Job(),
+            [(1, 2)],
+            partition=("hash", "spread"),
+            retry_on=(OSError, EOFError),
+            engine=engine,
+            progress=lambda *done: runs.append(done),
+        )
+    assert runs == []
