@@ -125,7 +125,8 @@ def _assumptions(stage: Fields, target: "Target") -> Iterator[str]:
     else:
         yield f"The workers share {count_of(stage['timing']['cores'], 'core')}, as recorded."
     yield "Starting and finishing take as long as they did."
-    if options["combine"] == "auto" and target.network != network_of(stage):
+    chooses = options["combine"] == "auto" and stage["job"]["can_combine"]
+    if chooses and target.network != network_of(stage):
         yield (
             'combine="auto" chooses as it did. On another network it may choose otherwise: '
             'record with "off" or "node" to be sure.'

@@ -6,6 +6,7 @@ follows the last byte. A mapper that would block has a busy link, so blocking is
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -54,9 +55,10 @@ def replay(stage: Fields, target: Target) -> Replay:
     if target.network and traffic.any():
         hosts = host_names(target.mappers, target.reducers)
         senders, receivers = hosts[: target.mappers], hosts[target.mappers :]
-        left_s = finish_s(Topology(target.network, hosts), senders, receivers, traffic, offers)
-        delivered_s = max(delivered_s, left_s + target.network.latency_s)
-        sending_s = left_s - min(time_s for sender in offers for time_s, _ in sender)
+        carry = partial(finish_s, Topology(target.network, hosts), senders, receivers, traffic)
+        delivered_s = max(delivered_s, carry(offers) + target.network.latency_s)
+        # Offered all at once, so that time spent waiting for the map is not laid to the links.
+        sending_s = carry([[(0.0, 1.0)]] * target.mappers)
 
     merge_s = _merge_s(stage, target.network, target.mappers, target.reducers)
     map_s, reduce_s = map_end_s - path["start"], _reduce_s(stage, target)

@@ -95,3 +95,11 @@ def test_something_other_than_a_report_is_refused(tmp_path):
         predict(42)
     with pytest.raises(InputError, match="Cannot read"):
         predict(tmp_path / "absent.json")
+
+
+def test_a_link_that_mostly_waits_for_the_map_is_not_the_bottleneck():
+    stage = Measurements(Options(mappers=1, reducers=1), total_s=1.0)
+    stage.attempts = [AttemptRecord("map-0", 1, "mapper-0", 0, 1, "committed", 1)]
+    stage.transfers = [TransferRecord("mapper-0", "reducer-0", 100, s, s, s, s) for s in (0.1, 1)]
+    prediction = predict(report_of(stage), network=500)
+    assert (prediction.bottleneck, prediction.seconds) == ("map", pytest.approx(1.2, rel=0.01))
