@@ -31,6 +31,7 @@ class InputFile:
     path: str
     size_bytes: int
     modified_ns: int = 0
+    """Keeps what is cached about a file from serving a later one at the same path."""
 
     @property
     def name(self) -> str:

@@ -8,8 +8,6 @@ from itertools import chain
 from operator import itemgetter
 from zlib import crc32
 
-from amr.formats.columnar import parquet
-from amr.formats.json_lines import jsonl
 from amr.formats.paths import REPORT, open_file, reading, shown
 from amr.formats.spelling import levels
 from amr.formats.splitting import BlockSource
@@ -46,6 +44,9 @@ class WrittenPairs(BlockSource):
 
     @property
     def _rows(self) -> Source:
+        from amr.formats.columnar import parquet  # Every run imports this file; few come here.
+        from amr.formats.json_lines import jsonl
+
         return jsonl(self.path) if self.format == "jsonl" else parquet(self.path)
 
     def plan(self, split_bytes: int | None, mappers: int) -> list[Split]:
