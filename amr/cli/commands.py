@@ -14,7 +14,7 @@ from amr.model.errors import UsageError
 app = App(
     name="amr",
     help="A fast MapReduce engine for one machine, with an emulated network.",
-    version=lambda: amr.__version__,  # type: ignore[attr-defined]
+    version=lambda: amr.__version__,
     help_format="plaintext",
     default_parameter=Parameter(negative=(), show_default=False),
 )
