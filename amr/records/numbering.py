@@ -73,7 +73,7 @@ class _Table:
             hashes *= _MIXER
         slots = (hashes >> self._shift).view(np.int64)
 
-        codes = self._slots.take(slots).astype(np.intp)
+        codes: Numbers = self._slots.take(slots).astype(np.intp)
         new = np.flatnonzero((codes < 0) & fits)
         if len(new):
             wanted = slots[new]

@@ -19,7 +19,7 @@ from amr.model.options import name_of
 from amr.records.values import repeated
 from amr.tasks.failures import USER_FAILURES, short, task_error
 
-_MOST_PAIRS = 8192
+_MOST_PAIRS = 16_384
 _GOAL_BYTES = 1 << 21
 _UNSET = object()
 

@@ -1,6 +1,7 @@
 """One map attempt: one or more splits that commit or fail together."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from amr.model.columns import Pairs
 from amr.model.context import Pulse, Scope, entered
@@ -8,6 +9,7 @@ from amr.model.errors import TaskError
 from amr.model.stores import Split
 from amr.records.batch import Batch
 from amr.records.frames import Header
+from amr.records.key_columns import canonical_keys
 from amr.records.keys import BadKey
 from amr.records.values import Values
 from amr.tasks.batch_output import as_pairs
@@ -70,6 +72,17 @@ def batch_of(output: Output, near: Callable[[], str]) -> Batch:
             raise TaskError(f"At {near()}, map emitted the key {error}") from None
 
 
+def _refuse_changing_keys(keys: list[Any], part: str) -> None:
+    """Only values are copied as they are emitted, so a key must be one that cannot change."""
+    try:
+        hash(tuple(keys))
+    except TypeError:
+        try:
+            canonical_keys(keys)
+        except BadKey as error:
+            raise TaskError(f"The output for {part} has the key {error}") from None
+
+
 def write_part(
     stage: Stage, side: str, number: int, attempt: int, blocks: Iterable[Pairs], tally: Tally
 ) -> None:
@@ -82,6 +95,8 @@ def write_part(
         try:
             for block in blocks:
                 tally.counters[counter] += len(block)
+                if isinstance(block.keys, list):
+                    _refuse_changing_keys(block.keys, part)
                 if len(block):
                     yield block
         except Exception as error:

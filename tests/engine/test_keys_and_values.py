@@ -186,3 +186,12 @@ def test_a_class_that_only_the_input_mentions_comes_back_untouched(run):
     )
     assert {type(key) for key, _ in pairs} == {Cell}
     assert Cell.twice is method
+
+
+@pytest.mark.parametrize(
+    ("job", "reducers"),
+    [(amr.Job(map=lambda pair: [([1], 2)]), 0), (amr.Job(reduce=lambda *_: [([1], 2)]), 1)],
+)
+def test_a_list_is_no_key_in_the_output_either(engine, job, reducers):
+    with pytest.raises(amr.TaskError, match=r"\[1\]: a list cannot be a key"):
+        engine.run_sync(job, [("k", 1)], reducers=reducers)
