@@ -92,7 +92,7 @@ def test_a_listed_exception_is_retried_and_only_the_last_attempt_counts(engine, 
     result = engine.run_sync(job, [1], retry_on=ConnectionError, partition=partition)
     assert result.pairs == [(1, 1)]
     assert result.report["user_counters"] == {"calls": {"map": 1, "reduce": 1}}
-    assert result.counters["failed_attempts"] == (3 if partition == "hash" else 5)
+    assert result.counters["failed_attempts"] == 3
 
 
 def test_retries_end_with_the_users_error(engine):
