@@ -41,7 +41,8 @@ class _Run:
         for batch in self.loaded:
             rows = batch.rows_below(key, inclusive=inclusive)
             taken += [batch.slice(0, rows)] if rows else []
-            left += [batch.slice(rows, len(batch))] if rows < len(batch) else []
+            if rows < len(batch):
+                left.append(batch.slice(rows, len(batch)) if rows else batch)
         self.loaded = left
         return taken
 
@@ -107,12 +108,10 @@ class Sorter:
         elif self._held:
             self._spill(self._sorted(self._held))
         runs, self._runs, self._file = self._runs, [], None
-        fitting = self._stage.buffer_bytes // (2 * self._stage.block_bytes)
+        fitting = self._stage.options.memory_bytes // (2 * self._stage.block_bytes)
         fan_in = min(max(fitting, _LEAST_FAN_IN), _MOST_FAN_IN)
         while len(runs) > fan_in:
-            file = SpillFile(self._stage.scratch)
-            teams = [runs[first : first + fan_in] for first in range(0, len(runs), fan_in)]
-            runs = [_Run(file, self._counted(self._merge(team))) for team in teams]
+            runs = self._fewer(runs, fan_in)
         yield from self._merge(runs)
 
     def combine(self, groups: Groups) -> Batch:
@@ -146,6 +145,15 @@ class Sorter:
             self._counters["spilled_records"] += block.records
             self._pulse.beats += 1
             yield block
+
+    def _fewer(self, runs: list[_Run], fan_in: int) -> list[_Run]:
+        """Merge neighbouring runs, but no more of them than it takes to leave `fan_in`."""
+        file, merged = SpillFile(self._stage.scratch), list[_Run]()
+        while len(runs) > 1 and (excess := len(merged) + len(runs) - fan_in) > 0:
+            size = min(fan_in, excess + 1)
+            merged.append(_Run(file, self._counted(self._merge(runs[:size]))))
+            runs = runs[size:]
+        return merged + runs
 
     def _merge(self, runs: list[_Run]) -> Iterator[Batch]:
         while runs := [run for run in runs if run.loaded or run.unread]:
