@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import re
+import runpy
 import shutil
 import time
 from collections import Counter, namedtuple
@@ -16,7 +17,7 @@ import amr
 from amr.spark import SparkEngine
 from amr.spark.engine import _check_flows
 from amr.spark.records import Account
-from tests.support.examples import example
+from tests.support.examples import EXAMPLES, example
 
 pytestmark = [pytest.mark.spark, pytest.mark.xdist_group("spark")]
 
@@ -158,6 +159,8 @@ def test_a_task_that_fails_once_counts_once(spark, text):
         ("record_quality", "weather"),
         ("sessions", "clicks"),
         ("join", [Path("patents"), Path("citations")]),
+        ("max_temperature", "weather"),
+        ("patents_by_country", "patents"),
     ],
 )
 def test_examples_give_the_local_answer(spark, local, text, name, source):
@@ -171,6 +174,14 @@ def test_examples_give_the_local_answer(spark, local, text, name, source):
     ours, theirs = (e.run_sync(example(name), source, split_size=2000) for e in (local, spark))
     assert theirs.pairs == ours.pairs != []
     assert theirs.report["user_counters"] == ours.report["user_counters"]
+
+
+def test_pagerank_gives_the_local_ranks(spark, local):
+    pagerank = runpy.run_path(str(EXAMPLES / "pagerank.py"))["pagerank"]
+    edges = ["1 2", "2 3", "3 1", "1 3"]
+    ours, theirs = (asyncio.run(pagerank(engine, edges, 0.1)) for engine in (local, spark))
+    assert theirs == pytest.approx(ours)
+    assert len(set(ours.values())) > 1
 
 
 def test_an_error_is_amrs_own_and_leaves_no_output(spark, text):
