@@ -19,7 +19,7 @@ from enum import Enum, Flag
 from reprlib import repr as short_repr
 from typing import Any
 
-from amr.records.pickling import pack, unpack
+from amr.records.pickling import unpack
 
 NONE, NEGATIVE, POSITIVE, BYTES, TEMPORAL, ENUM, TUPLE, DATACLASS = (
     bytes([tag]) for tag in range(0xF5, 0xFD)
@@ -109,11 +109,6 @@ def is_plain(key: Any) -> bool:
     if kind is tuple:
         return all(map(is_plain, key))
     return kind is str or kind is bytes or key is None
-
-
-def original_of(key: Any) -> bytes:
-    """Return what must travel beside the canonical form. In a group, the least one stands."""
-    return b"" if is_plain(key) else pack(key)
 
 
 def escape(item: bytes) -> bytes:

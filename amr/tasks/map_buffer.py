@@ -26,7 +26,7 @@ class MapBuffer:
         self._combining = Combining(stage, tally, pulse)
         self._raw: list[Batch] = []
         self._tables: list[Batch] = []
-        self._raw_bytes = self._table_bytes = self._folded = 0
+        self._raw_bytes = self._folded = 0
         network = stage.options.links
         self._may_ship_early = (
             stage.pools_splits and stage.options.combine == "auto" and bool(network)
@@ -61,8 +61,12 @@ class MapBuffer:
         self._merge_tables()
         if self._tables:
             self._counters["combine_output_records"] += self._tables[0].records
-            self._table_bytes = self._folded = 0
+            self._folded = 0
             self._output.ship(sort(self._tables.pop()))
+
+    @property
+    def _table_bytes(self) -> int:
+        return sum(table.size_bytes for table in self._tables)
 
     def _group_raw(self) -> None:
         if not self._raw:
@@ -74,7 +78,6 @@ class MapBuffer:
             self._counters["combine_input_records"] += len(groups.values)
             self._folded += len(groups.values)
             self._tables.append(self._combining.run(groups))
-            self._table_bytes += self._tables[-1].size_bytes
         else:
             batch = groups.in_order()
             del groups
@@ -88,7 +91,6 @@ class MapBuffer:
             merged = drain(self._tables).without_empty_rows()
             if len(merged):
                 self._tables.append(self._combining.run((hashed if repeats else group)(merged)))
-            self._table_bytes = sum(table.size_bytes for table in self._tables)
 
 
 def drain(batches: list[Batch]) -> Batch:

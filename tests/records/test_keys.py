@@ -11,8 +11,13 @@ from hypothesis import strategies as st
 
 from amr.model.columns import as_list
 from amr.records.key_columns import decode_keys, encode_keys
-from amr.records.keys import BadKey, decode_key, encode_key, original_of
+from amr.records.keys import BadKey, decode_key, encode_key, is_plain
+from amr.records.pickling import pack
 from tests.support import strategies as some
+
+
+def original_of(key):
+    return b"" if is_plain(key) else pack(key)
 
 
 @given(some.columns(some.ORDERED_KINDS, min_size=2, max_size=12))
