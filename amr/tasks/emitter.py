@@ -5,7 +5,9 @@ error or a sign of life, is read off the input's iterator afterwards and never c
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from operator import length_hint
 from typing import Any
@@ -18,9 +20,12 @@ from amr.model.errors import TaskError
 from amr.model.options import name_of
 from amr.records.values import repeated
 from amr.tasks.failures import USER_FAILURES, short, task_error
+from amr.tasks.fusing import Fill, fused
 
 _MOST_PAIRS = 16_384
 _GOAL_BYTES = 1 << 21
+_FUSE_PAST_PAIRS = 20_000
+"""Compiling takes some milliseconds, which a small job would not win back."""
 _UNSET = object()
 
 
@@ -36,6 +41,7 @@ class Emitter:
         self._pulse = pulse
         # Pairs may be huge, so blocks start small and grow while they stay light.
         self._block_pairs = 16
+        self._pairs = 0
 
     def run(
         self,
@@ -46,16 +52,15 @@ class Emitter:
     ) -> Iterator[Pairs]:
         """Yield the pairs of `function(item, *more)` for each item; with None, items are pairs."""
         cursor = iter(items)
-        pairs: Iterator[Any] = cursor
-        if function is not None:
-            calls = map if inspect.isgeneratorfunction(function) else _checked_calls
-            pairs = chain.from_iterable(calls(function, cursor, *more))
+        # A debugger or a coverage tool must see the function as it was written.
+        may_fuse = self._pairs + len(items) > _FUSE_PAST_PAIRS and not more and not sys.gettrace()
+        fill = (may_fuse and fused(function, cursor)) or _unfused(function, cursor, *more)
         while True:
             keys: list[Any] = []
             self._pulse.position = lambda keys=keys: (length_hint(cursor), len(keys))  # type: ignore[misc]
             wanted = self._block_pairs
             try:
-                values = _gather(islice(pairs, wanted), keys)
+                values = fill(keys, wanted)
             except USER_FAILURES as error:
                 index = len(items) - length_hint(cursor) - 1
                 failure = self.failure(function, place(index), error)
@@ -63,6 +68,7 @@ class Emitter:
                     failure.args = (f"{failure}\n{hint}",)
                 raise failure from failure.__cause__
             self._pulse.beats += 1
+            self._pairs += len(keys)
             if keys:
                 self._resize(keys, values)
                 yield Pairs(keys, values)
@@ -125,6 +131,13 @@ def output_of(returned: Any) -> Iterable[Any]:
     return returned
 
 
+def _unfused(function: Callable[..., Any] | None, items: Iterator[Any], *more: Any) -> Fill:
+    if function is None:
+        return partial(_gather, items)
+    calls = map if inspect.isgeneratorfunction(function) else _checked_calls
+    return partial(_gather, chain.from_iterable(calls(function, items, *more)))
+
+
 def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Iterator[Any]:
     # Not map(): it would take a StopIteration from the function for the end of the input.
     for arguments in zip(*columns, strict=False):
@@ -132,8 +145,9 @@ def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Ite
         yield returned if type(returned) is list else output_of(returned)
 
 
-def _gather(pairs: Iterator[Any], keys: list[Any]) -> Column:
+def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Column:
     """Append the keys, and return the values as they were when emitted."""
+    pairs = islice(all_pairs, wanted)
     for pair in pairs:
         key, first = as_pair(pair)
         keys.append(key)

@@ -1,0 +1,96 @@
+"""Runs a map's generator function as one that fills two lists.
+
+Making a generator, resuming it and unpacking its pair cost more than a typical map's own work. The
+generator is the definition: whatever `yields` declines runs as it was written.
+"""
+
+import builtins
+import inspect
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from amr.model.columns import Column
+from amr.model.copies import ATOMS, copy_of
+from amr.records.values import repeated
+from amr.tasks.recompiling import recompiled
+from amr.tasks.yields import Appending
+
+Fill = Callable[[list[Any], int], Column]
+"""Appends about so many keys to a list, or fewer at the end, and returns their values."""
+
+_MOST_STRIDE = 256
+"""Python keeps the numbers up to here ready, so counting down from it allocates nothing."""
+
+
+class _Out:
+    """All that the rewritten function uses beside the user's own names."""
+
+    __slots__ = ("atoms", "failure", "keys", "len", "list", "room", "stride", "type", "values")
+    keys: builtins.list[Any]
+    values: builtins.list[Any]
+    room: int
+    stride: int
+
+    def __init__(self) -> None:
+        self.atoms, self.type, self.list, self.len = ATOMS, type, list, len
+        self.failure: Exception | None = None
+
+    def snapshot(self, value: Any) -> Any:
+        try:
+            return copy_of(value)
+        except Exception as error:
+            # Raised here, it could be swallowed by a `try` of the user's, and a pair be lost.
+            self.failure, self.room = self.failure or error, 0
+
+
+def fused(function: object, items: Iterator[Any]) -> Fill | None:
+    """Return what gathers the pairs of `function(item)` for each item, if it can be fused."""
+    plain = function.__func__ if isinstance(function, MethodType) else function
+    if not isinstance(plain, FunctionType) or not inspect.isgeneratorfunction(plain):
+        return None
+    code, constant = _rewritten(plain.__code__, plain.__code__.co_filename)
+    if code is None:
+        return None
+    out = _Out()
+    defaults = (*(plain.__defaults__ or ()), out)
+    twin = FunctionType(code, plain.__globals__, None, defaults, plain.__closure__)
+    twin.__kwdefaults__ = plain.__kwdefaults__
+    call = MethodType(twin, function.__self__) if isinstance(function, MethodType) else twin
+    steps = (_with_pauses if inspect.isgeneratorfunction(twin) else _straight)(call, items, out)
+    return partial(_fill, steps, out, constant)
+
+
+@lru_cache(maxsize=16)
+def _rewritten(code: CodeType, _file: str) -> tuple[CodeType | None, list[Any]]:
+    """Code of two files may compare equal, so the file is part of the cache's key."""
+    appending = Appending()
+    changed = recompiled(code, appending.rewrite)
+    return changed, [appending.constant.value] if appending.constant else []
+
+
+def _fill(
+    steps: Iterator[None], out: _Out, constant: list[Any], keys: list[Any], wanted: int
+) -> Column:
+    out.keys, out.values, out.room, out.stride = keys, [], wanted, min(wanted, _MOST_STRIDE)
+    next(steps, None)
+    if out.failure is not None:
+        raise out.failure
+    return repeated(constant[0], len(keys)) if constant else out.values
+
+
+def _straight(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:
+    for item in items:
+        call(item)
+        if len(out.keys) >= out.room:
+            yield
+
+
+def _with_pauses(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:
+    for item in items:
+        for _ in call(item):
+            if len(out.keys) >= out.room:
+                yield
+        if len(out.keys) >= out.room:
+            yield

@@ -1,0 +1,135 @@
+"""Rewrites each `yield key, value` of a function as appends to two lists.
+
+The user's statements keep their order and their line numbers. A loop pauses now and then, with a
+bare `yield`, so that a record with endless pairs still takes bounded memory. A function with any
+other kind of `yield` is declined.
+"""
+
+import ast
+from typing import Any
+
+_OUT = ".out"
+"""The added parameter. No user's name can be spelled with a dot."""
+_SEES_LOCALS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
+_SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+# Names in capitals stand for the user's code. Built-ins may be shadowed, so `out` brings them.
+_START = "left = out.stride"
+_KEY = "out.keys.append(KEY)"
+_PAIR = """
+key = KEY
+value = VALUE
+out.values.append(value if {is_unchanging} else out.snapshot(value))
+out.keys.append(key)
+"""
+_PAUSE = """
+left -= 1
+if not left:
+    left = out.stride
+    yield
+"""
+_EACH_A_KEY = """
+items = ITEMS
+if out.type(items) is out.list and out.len(items) < out.room:
+    out.keys += items
+"""
+
+
+class Appending(ast.NodeTransformer):
+    """Call `rewrite` once. The function then takes a last argument, which `fusing` supplies."""
+
+    def __init__(self) -> None:
+        self.constant: ast.Constant | None = None
+        """The value of every pair, if it is one literal. Then only keys are appended."""
+        self._names: list[str] = []
+        self._loops = 0
+
+    def rewrite(self, definition: ast.FunctionDef) -> bool:
+        """Change the definition in place, or return False."""
+        nodes = [node for statement in definition.body for node in ast.walk(statement)]
+        pairs = list(filter(None, map(_yielded_pair, nodes)))
+        self._names = [node.id for node in nodes if isinstance(node, ast.Name)]
+        for node in nodes:
+            self._names += node.names if isinstance(node, ast.Global | ast.Nonlocal) else ()
+        if (
+            len(pairs) != sum(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
+            or any(isinstance(node, _SCOPES) for node in nodes)
+            or _SEES_LOCALS.intersection(self._names)
+            or definition.args.vararg
+        ):
+            return False
+        values = [value for _, value in pairs]
+        if len(set(map(ast.dump, values))) == 1 and isinstance(values[0], ast.Constant):
+            self.constant = values[0]
+        self.generic_visit(definition)
+        definition.body[:0] = _filled(_START, definition.body[0])
+        definition.args.args.append(ast.arg(_OUT))
+        definition.args.defaults.append(ast.Constant(None))
+        return True
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        if not (pair := _yielded_pair(node)):
+            return node
+        key, value = pair
+        template = _KEY if self.constant else _PAIR.format(is_unchanging=_is_unchanging(value))
+        return _filled(template + "\n" + _PAUSE * bool(self._loops), node, KEY=key, VALUE=value)
+
+    def visit_While(self, node: ast.While | ast.For) -> Any:
+        self._loops += 1
+        self.generic_visit(node)
+        self._loops -= 1
+        return node
+
+    def visit_For(self, node: ast.For) -> Any:
+        if not self._yields_each_item(node):
+            return self.visit_While(node)
+        keep, choose = _filled(_EACH_A_KEY, node, ITEMS=node.iter)
+        node.iter = ast.Name(".items", ast.Load())
+        choose.orelse = [self.visit_While(node)]
+        return [keep, choose]
+
+    def _yields_each_item(self, loop: ast.For) -> bool:
+        """Whether this is `for word in words: yield word, 1`, with no other use of `word`."""
+        match loop, _yielded_pair(loop.body[0]):
+            case ast.For(target=ast.Name(name), body=[_], orelse=[]), (ast.Name(key), _):
+                is_alone = name == key and self._names.count(name) == 2
+                return is_alone and bool(self.constant) and not self._loops
+        return False
+
+
+def _yielded_pair(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
+    match node:
+        case ast.Expr(ast.Yield(ast.Tuple([key, value] as both))) if _are_plain(both):
+            return key, value
+    return None
+
+
+def _are_plain(items: list[ast.expr]) -> bool:
+    return not any(isinstance(item, ast.Starred) for item in items)
+
+
+def _is_unchanging(value: ast.expr) -> str:
+    """Return a test. A tuple, list or dict made on the spot is safe if what it holds is."""
+    parts = ["value"]
+    match value:
+        case ast.Tuple(items) | ast.List(items) if items and _are_plain(items):
+            parts = [f"value[{place}]" for place in range(len(items))]
+        case ast.Dict(keys) if keys and all(_is_text(key) for key in keys):
+            parts = [f"value[{ast.unparse(key)}]" for key in keys if key]
+    return " and ".join(f"out.type({part}) in out.atoms" for part in parts)
+
+
+def _is_text(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _filled(template: str, place: ast.AST, **parts: ast.expr) -> list[Any]:
+    class Filling(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.expr:
+            node.id = f".{node.id}"
+            return parts.get(node.id[1:], node)
+
+    tree = ast.parse(template)
+    for node in ast.walk(tree):
+        ast.copy_location(node, place)
+    return list(Filling().visit(tree).body)
