@@ -19,7 +19,7 @@ from enum import Enum, Flag
 from reprlib import repr as short_repr
 from typing import Any
 
-from amr.records.pickling import unpack
+from amr.records.pickling import key_name, unpack
 
 NONE, NEGATIVE, POSITIVE, BYTES, TEMPORAL, ENUM, TUPLE, DATACLASS = (
     bytes([tag]) for tag in range(0xF5, 0xFD)
@@ -67,10 +67,9 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
     if isinstance(key, date | time | timedelta):
         return _encode_temporal(key)
     kind = type(key)
-    name = f"{kind.__qualname__} {kind.__module__}"
     if isinstance(key, Enum):
         rank = key.value if isinstance(key, Flag) else list(kind.__members__).index(key.name)
-        return ENUM + _encode_items((name, rank), depth)
+        return ENUM + _encode_items((_class_of(key), rank), depth)
     if dataclasses.is_dataclass(kind):
         params = kind.__dataclass_params__  # type: ignore[attr-defined]
         if not (params.frozen and params.eq):
@@ -79,7 +78,7 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
         if getattr(getattr(kind.__eq__, "__code__", None), "co_filename", None) != "<string>":
             raise BadKey(key, f"{kind.__name__} has its own idea of equality")
         fields = [getattr(key, field.name) for field in dataclasses.fields(key) if field.compare]
-        return DATACLASS + _encode_items((name, *fields), depth)
+        return DATACLASS + _encode_items((_class_of(key), *fields), depth)
     if _is_numpy(key):
         return _encode_numpy(key, depth)
     raise BadKey(key)
@@ -119,6 +118,16 @@ def escape(item: bytes) -> bytes:
 def unescape(item: bytes) -> bytes:
     """Undo `escape`."""
     return item.replace(b"\1\1", b"\0").replace(b"\1\2", b"\1")
+
+
+def _class_of(key: Any) -> str:
+    if name := key_name(type(key)):
+        return name
+    raise BadKey(
+        key,
+        f"its class {type(key).__qualname__} was made inside a worker, so other workers cannot tell"
+        " it from another of that name. Assign the class to a global at the top of its module",
+    )
 
 
 def _encode_items(items: tuple[Any, ...], depth: int) -> bytes:

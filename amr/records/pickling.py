@@ -11,10 +11,14 @@ import os
 import pickle
 import sys
 import threading
+from collections import Counter
+from contextlib import suppress
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import _lru_cache_wrapper as _CachedFunction
 from functools import cached_property, lru_cache
 from operator import attrgetter
+from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -24,10 +28,14 @@ import cloudpickle
 _PROTOCOL = 5
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 _tokens: WeakKeyDictionary[type, str] = WeakKeyDictionary()
-_received: dict[type, tuple[str, bytes]] = {}
+_received: dict[type, tuple[str, bytes, str | None]] = {}
 _job_tokens: dict[type, str] = {}
 _needs_tokens: set[type] = set()
 _by_value_lock = threading.RLock()
+_KEY_NAME = "__amr_key_name__"
+_key_names: WeakKeyDictionary[type, str | None] = WeakKeyDictionary()
+_namesakes: Counter[str] = Counter()
+_is_worker = False
 
 unpack = pickle.loads
 
@@ -70,12 +78,44 @@ def pack_input(records: Any) -> bytes:
 
 def receive(shipped: bytes) -> Any:
     """Load a shipped job in a worker."""
+    global _is_worker
+    _is_worker = True
     unpickler = pickle.Unpickler(io.BytesIO(shipped))
     job, classes = unpickler.load(), unpickler.load()
     _classes.update(classes)
     _job_tokens.clear()
     _job_tokens.update({kind: token for token, kind in classes.items()})
     return job
+
+
+def key_name(kind: type) -> str | None:
+    """Return a name that no other class has, and that is the same in every process of a run.
+
+    The classes of one factory share a qualified name. Each is known by the global that holds it, or
+    else by a number from the driver. One that a worker has made for itself has no such name.
+    """
+    if shipped := vars(kind).get(_KEY_NAME):
+        return str(shipped)
+    name = f"{kind.__qualname__} {kind.__module__}"
+    if _is_named_in(sys.modules.get(kind.__module__), kind):
+        return name
+    with _by_value_lock:
+        if kind not in _key_names:
+            place = _global_holding(kind)
+            if place is None or f"{name} {place}" in _key_names.values():
+                _namesakes[name] += 1
+                place = None if _is_worker else f"{_namesakes[name]:06}"
+            _key_names[kind] = place and f"{name} {place}"
+        return _key_names[kind]
+
+
+def _global_holding(kind: type) -> str | None:
+    """Modules are listed as their imports end, so the one that made the class comes first."""
+    for module in filter(lambda item: type(item) is ModuleType, list(sys.modules.values())):
+        for name, value in list(vars(module).items()):
+            if value is kind and _worker_can_import(module):
+                return f"{module.__name__}:{name}"
+    return None
 
 
 class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -147,6 +187,8 @@ def _completed(kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
         return reduced
     make, arguments, state, _, _, set_state = reduced
     namespace = arguments[3]
+    if issubclass(kind, Enum) or is_dataclass(kind):
+        state[0][_KEY_NAME] = key_name(kind)
     if not issubclass(kind, Enum):
         state[0]["__qualname__"] = kind.__qualname__
         if "__slots__" in vars(kind) and NamedTuple not in vars(kind).get("__orig_bases__", ()):
@@ -168,10 +210,10 @@ def _fill_enum(kind: type[Enum], filling: tuple[Any, Any, dict[str, dict[str, An
         vars(kind.__members__[name]).update(own)
 
 
-def _is_named_in(module: ModuleType | None, function: Any) -> bool:
+def _is_named_in(module: ModuleType | None, item: Any) -> bool:
     """`fast = lru_cache(slow)` bears a name that leads to another object."""
     try:
-        return attrgetter(function.__qualname__)(module) is function
+        return attrgetter(item.__qualname__)(module) is item
     except AttributeError:
         return False
 
@@ -210,17 +252,20 @@ def _token(kind: type) -> str:
     return token
 
 
-def _definition(kind: type) -> tuple[str, bytes]:
-    """Return the token and the pickle of a class that came with the input, not with the job."""
+def _definition(kind: type) -> tuple[str, bytes, str | None]:
+    """Return the token, the pickle and the global of a class that did not come with the job."""
     stream = io.BytesIO()
     with DriverPickler(stream) as pickler:
         pickler.dump(kind)
-    return _token(kind), stream.getvalue()
+    return _token(kind), stream.getvalue(), _global_holding(kind) if _is_worker else None
 
 
-def _defined(token: str, definition: bytes) -> type:
+def _defined(token: str, definition: bytes, place: str | None) -> type:
     """Load a class once: loading it again would write copies over its methods."""
     if (kind := _classes.get(token)) is None:
-        kind = _classes[token] = pickle.loads(definition)
-        _received[kind] = token, definition
+        with suppress(ImportError, AttributeError):
+            kind = resolve_name(place) if place else None  # This process's own, and not a copy.
+        if not isinstance(kind, type):
+            kind = pickle.loads(definition)
+        _classes[token], _received[kind] = kind, (token, definition, place)
     return kind
