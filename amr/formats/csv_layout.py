@@ -27,6 +27,7 @@ _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;]*(?:\r\n?|\n)', re.IG
 _NUMBER = re.compile(r"\s*[-+(]?[$€£]?\.?\d[\d\s.,:/TZeE+%$€£)-]*")
 _NO_NUMBER = re.compile(r"\W*(|n/?a|nan|null|none|nil|inf|missing|unknown)\W*", re.IGNORECASE)
 _MOST_TITLES = 3
+_LEAST_ALIKE = 3
 
 
 @dataclass(frozen=True)
@@ -228,7 +229,7 @@ def _check_titles(guess: _Guess, name: str, reading: Reading) -> None:
     rows, top = guess.rows, guess.top
     if _has_names(rows[top], reading):
         return
-    rival = _rival(rows, top)
+    rival = _rival(rows, top, guess.dialect)
     if not rival and (not top or _heads(rows[top:])):
         return
     first, other = rows[0], rows[rival or top]
@@ -241,7 +242,7 @@ def _check_titles(guess: _Guess, name: str, reading: Reading) -> None:
     )
 
 
-def _rival(rows: list[_Row], top: int) -> int | None:
+def _rival(rows: list[_Row], top: int, dialect: Dialect) -> int | None:
     """Return a later row that looks like the header: a title can be as wide as the table."""
     if rows[top].cells == ["key", "value"]:  # A job's output, whose keys may be of mixed types.
         return None
@@ -253,7 +254,51 @@ def _rival(rows: list[_Row], top: int) -> int | None:
         is_names = len(below) > 2 and not any(map(_NO_NUMBER.fullmatch, row.cells[: row.filled]))
         if (is_names or _set_off(below)) and _above_numbers(below):
             return index
-    return None
+    index = top + 1
+    while index < len(rows) and rows[index].cells[0].endswith(":"):  # As in "Date:,2024-01-31".
+        index += 1
+    below = rows[index:]
+    is_rival = len(below) > 1 and _may_head_text(below) and _is_title(rows[top], below, dialect)
+    return index if is_rival else None
+
+
+def _may_head_text(rows: list[_Row]) -> bool:
+    """Return whether the first row has different words, none of which comes again in its column."""
+    names = [cell.strip() for cell in rows[0].cells[: rows[0].filled]]
+    return (
+        len(set(names)) == len(names) >= max(2, *(row.filled for row in rows))
+        and not any(_NUMBER.fullmatch(name) or _NO_NUMBER.fullmatch(name) for name in names)
+        and not any(name in _column(rows[1:], index) for index, name in enumerate(names))
+    )
+
+
+def _is_title(row: _Row, table: list[_Row], dialect: Dialect) -> bool:
+    """Look for what tells a title from a header where no column of numbers does."""
+    cells = [cell.strip() for cell in row.cells[: row.filled]]
+    if not cells[0][:1].isalpha():
+        return False
+    is_labelled = ": " in f"{cells[0]} " and ":" not in cells[-1]
+    if is_labelled or any(map(_NUMBER.fullmatch, cells)):
+        return True
+    # In a sentence a space follows the comma, as it does in no row of the table.
+    is_prose = len({cell[:1].isupper() for cell in cells}) > 1 or " " in "".join(cells)
+    spaced = f"{dialect.delimiter} ".encode()
+    if dialect.spaced and is_prose and not any(spaced in other.raw for other in table[:2]):
+        return True
+    odd_names = 0
+    for index, name in enumerate(table[0].cells):
+        forms = list(map(_form, _column(table[1:], index)))
+        is_alike = len(forms) >= _LEAST_ALIKE and len(set(forms)) == 1
+        odd_names += is_alike and _form(name.strip()) != forms[0]
+    return not cells[0].islower() and odd_names > max(1, table[0].filled // 2)
+
+
+def _form(text: str) -> tuple[bool, ...]:
+    return text[:1].isupper(), text.isupper(), "@" in text, any(map(str.isdigit, text))
+
+
+def _column(rows: list[_Row], index: int) -> list[str]:
+    return [text for row in rows for cell in row.cells[index : index + 1] if (text := cell.strip())]
 
 
 def _heads(rows: list[_Row]) -> bool:
@@ -270,7 +315,7 @@ def _above_numbers(rows: list[_Row]) -> bool:
     if any(map(_NUMBER.fullmatch, rows[0].cells)):
         return False
     for index, name in enumerate(rows[0].cells):
-        below = [cell for row in rows[1:] for cell in row.cells[index : index + 1] if cell.strip()]
+        below = _column(rows[1:], index)
         if name.strip() and below and all(map(_NUMBER.fullmatch, below)):
             return True
     return False

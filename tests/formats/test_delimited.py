@@ -68,6 +68,12 @@ def test_files_as_people_save_them(read, content):
         ("Visits,2024\nSource,us\ncity,n\nOslo,1\nRome,22\n", "skip_lines=2"),
         ("Visits\nSource,us\ncity,n\nOslo,1\nRome,22\n", "skip_lines=2"),
         ("Temperatures\ncelsius\n1\n2\n", "skip_lines=1"),
+        ("Cities, all\ncity,land\nOslo,no\n", "skip_lines=1"),
+        ("Staff list, Oslo office\nName,Team\nAnn,Sales\nBob,Sales\n", "skip_lines=1"),
+        ("Cities;2024-01-31\ncity;land\nOslo;no\n", "skip_lines=1"),
+        ("Report:,Cities\ncity,land\nOslo,no\n", "skip_lines=1"),
+        ("Report:,Cities\nDate:,2024-01-31\ncity,land\nOslo,no\n", "skip_lines=2"),
+        ("Staff,Internal\nname,mail\nAnn,a@x\nBob,b@x\nCy,c@x\n", "skip_lines=1"),
         ("a,b\nx,1,2\ny,3,4\n", "may be line 1"),
         ("a,b;c\n1,2;3\n", "(?s)',' or ';'.*delimiter="),
         ("a,b\n1,2\n3\n4,5\n", "in.csv, line 3 has 1 fields"),
@@ -117,6 +123,27 @@ def test_what_only_looks_odd(read):
     assert read('a,b\n5" pipe,"x\ny"\n') == [{"a": '5" pipe', "b": "x\ny"}]
     assert read('a,b\n"",""\n\ufeffx,NA\n') == [{"a": "", "b": ""}, {"a": "\ufeffx", "b": "NA"}]
     assert read("a,b,c\n1,,\n2,,\n") == [{"a": n, "b": "", "c": ""} for n in "12"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Name,City\nAnn,Oslo\nBob,Rome\nCy,Bern\nDi,Oslo\n",
+        "Full name,Home town\nde Vries,Oslo\nBob,Rome\nCy,Bern\nDi,Riga\n",
+        "city, land\nOslo,no\nRome,it\n",
+        "Full name, home town\nAnn, Oslo\nBob, Rome\n",
+        "Name:,City:\nAnn,Oslo\nBob,Rome\n",
+        "Name,2024-01-31\nAnn,here\nBob,away\nCy,here\n",
+        "addr:city,name\nOslo,Ann\nRome,Bob\n",
+        "0,1\nAnn,Oslo\nBob,Rome\n",
+        "from,to\nA,B\na,b\nc,d\ne,f\n",
+        "Name,Mail\nunknown,none\nAnn,a@x\nBob,b@x\nCy,c@x\n",
+        "Word\nApple\nfig\npear\nplum\n",
+    ],
+)
+def test_a_table_of_only_text_keeps_its_first_row_as_the_header(read, content):
+    rows = standard.DictReader(io.StringIO(content), skipinitialspace=True)
+    assert read(content) == list(rows)
 
 
 def test_each_header_is_skipped_once_by_position(tmp_path):
