@@ -4,6 +4,7 @@ Attempts write into a hidden folder beside the output. Nothing at the output's p
 every part is there, and only a job's own output is ever replaced.
 """
 
+import io
 import os
 import posixpath
 import re
@@ -13,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from amr.formats.disk import exchange, sync
+from amr.formats.disk import EagerFile, exchange, sync
 from amr.formats.paths import REPORT, SUCCESS, filesystem, is_url, shown
 from amr.model.errors import OutputError
 
@@ -129,26 +130,30 @@ class LocalFolder(Folder):
         os.mkdir(self.staging, 0o700)
 
     def open(self, name: str, mode: str) -> BinaryIO:
-        file: Any = open(os.path.join(self.staging, name), mode)  # noqa: SIM115
-        return file  # type: ignore[no-any-return]
+        path = os.path.join(self.staging, name)
+        return io.BufferedWriter(EagerFile(path, "w")) if mode == "wb" else open(path, "rb")
 
     def publish(self, files: Mapping[str, str]) -> None:
         new = os.path.join(self.staging, "new")
         os.mkdir(new)
         for name, staged in files.items():
             os.rename(os.path.join(self.staging, staged), os.path.join(new, name))
+        # Otherwise a power cut could leave `_SUCCESS` beside parts that are empty.
+        for name in files:
+            sync(os.path.join(new, name))
+        sync(new)
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         self.check()
         if self.overwrite and os.path.exists(self.path):
             self._replace(new)
         else:
             os.rename(new, self.path)
+        parent = self.path
+        while parent != os.path.dirname(self.staging):
+            sync(parent := os.path.dirname(parent))
 
     def _replace(self, new: str) -> None:
-        """Leave the old output in the staging, to go with it, once the new one is on the disk."""
-        for name in os.listdir(new):
-            sync(os.path.join(new, name))
-        sync(new)
+        """Leave the old output in the staging, to go with it."""
         if not exchange(new, self.path):
             os.rename(self.path, self.aside)
             try:
@@ -157,7 +162,6 @@ class LocalFolder(Folder):
                 os.rename(self.aside, self.path)
                 raise
             os.rename(self.aside, new)
-        sync(os.path.dirname(self.path))
 
     def discard(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -177,9 +181,12 @@ class RemoteFolder(Folder):
         return filesystem(self.url, OutputError)[0]
 
     def entries(self) -> set[str] | None:
-        if not self._store.exists(self.path):
+        try:
+            # `exists` and `isdir` answer False when the store fails.
+            kind = self._store.info(self.path)["type"]
+        except FileNotFoundError:
             return None
-        if not self._store.isdir(self.path):
+        if kind != "directory":
             raise self.refusal("already exists as a file")
         return {
             posixpath.basename(entry["name"].rstrip("/")) + "/" * (entry["type"] == "directory")
@@ -188,7 +195,8 @@ class RemoteFolder(Folder):
         }
 
     def holds(self, path: str) -> bool:
-        return is_url(path) and self._store._strip_protocol(path).startswith(f"{self.path}/")
+        stored = path.rpartition("::")[2]  # Behind a cache, or around an archive's member.
+        return is_url(stored) and filesystem(stored, OutputError)[1].startswith(f"{self.path}/")
 
     def stage(self) -> None:
         if "/" not in self.path:
@@ -226,7 +234,9 @@ class RemoteFolder(Folder):
 
     def _fill(self, files: Mapping[str, str], source: str) -> None:
         """Make the output hold just these files of another folder."""
-        for name in sorted(self.entries() or (), key=_turn, reverse=True):
+        # The report is written over, as a folder without it would read as a whole, empty input.
+        stale = (self.entries() or set()) - ({REPORT} & files.keys())
+        for name in sorted(stale, key=_turn, reverse=True):
             self._store.rm_file(f"{self.path}/{name}")
         self._copy(files, source, self.path)
 
@@ -234,8 +244,13 @@ class RemoteFolder(Folder):
         if files:
             self._make(target)
         for name in sorted(files, key=_turn):
-            # `mv` would read brackets and stars in the path as a glob.
-            self._store.cp_file(f"{source}/{files[name]}", f"{target}/{name}")
+            paths = f"{source}/{files[name]}", f"{target}/{name}"
+            try:
+                # `mv` would read brackets and stars in the path as a glob.
+                self._store.cp_file(*paths)
+            except NotImplementedError:  # SFTP, FTP and SMB have no copy of their own.
+                with self._store.open(paths[0]) as old, self._store.open(paths[1], "wb") as new:
+                    shutil.copyfileobj(old, new)
 
     def _remove(self, folder: str) -> None:
         with suppress(Exception):  # The error that led here matters more.

@@ -2,11 +2,13 @@
 
 import glob
 import os
+import posixpath
 import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, BinaryIO
 
 from amr.formats.compression import codec_of
@@ -91,13 +93,16 @@ def list_files(patterns: Iterable[str]) -> list[InputFile]:
 def filesystem(url: str, error: type[AmrError]) -> tuple[Any, str]:
     """Return a URL's fsspec file system and its path there, or raise `error`."""
     from fsspec.core import url_to_fs
+    from fsspec.registry import get_filesystem_class
 
-    # Other processes write to the store, so a remembered listing would be stale.
-    options = {} if "::" in url else {"use_listings_cache": False}
+    scheme = url.partition(":")[0]
     try:
-        store, path = url_to_fs(url, **options)
+        # Other processes write to the store, so a remembered listing would be stale. Object stores
+        # take an option for that, which SFTP would hand on to its client as an unknown argument.
+        is_object_store = "::" not in url and get_filesystem_class(scheme).async_impl
+        store, path = url_to_fs(url, **({"use_listings_cache": False} if is_object_store else {}))
+        store.invalidate_cache()
     except ImportError as cause:
-        scheme = url.partition(":")[0]
         extra = "amr-engine[s3]" if scheme in ("s3", "s3a") else f"fsspec[{scheme}]"
         extra = extra.replace("[https]", "[http]").replace("[az]", "[abfs]")
         raise error(f'Cannot reach {shown(url)}: {cause}.\nRun: pip install "{extra}"') from None
@@ -162,22 +167,21 @@ def _walk(path: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[InputFi
 def _remote_files(url: str) -> Iterator[InputFile]:
     store, path = filesystem(url, InputError)
     if url.startswith(_WEB):
-        yield InputFile(url, store.info(path)["size"] or 0)
+        yield InputFile(url, _web_size(store, path))
         return
     if glob.has_magic(path) and not store.exists(path):
-        found = store.glob(path, detail=True)
-        matches = {name: found[name] for name in _wanted(url, found)}
+        matches = _remote_matches(store, path, url)
     else:
         matches = {path: store.info(path)}
     # The host and the user are in the URL, but not in the paths that the store lists.
     before, _, after = url.rpartition(path)
     for match, entry in matches.items():
-        entries = store.find(match, detail=True) if entry["type"] == "directory" else {match: entry}
+        entries = _all_under(store, match) if entry["type"] == "directory" else {match: entry}
         for name, file in entries.items():
             folder, _, last = name.rpartition("/")
             if last == REPORT and name != match and f"{folder}/{SUCCESS}" not in entries:
                 _refuse_unfinished(folder, match)
-            hidden = any(step.startswith(_HIDDEN) for step in name[len(match) :].split("/"))
+            hidden = _is_hidden(name, match)
             if file["type"] != "directory" and not hidden and not name.endswith("/"):
                 whole = (
                     before + name + after.lstrip("/") if before else store.unstrip_protocol(name)
@@ -185,8 +189,52 @@ def _remote_files(url: str) -> Iterator[InputFile]:
                 yield InputFile(whole, file["size"])
 
 
+def _web_size(store: Any, url: str) -> int:
+    try:
+        return store.info(url)["size"] or 0
+    except FileNotFoundError as error:  # fsspec raises this for any failure.
+        cause = error.__cause__
+        status = getattr(cause, "status", None)
+        if cause is None or status in (404, 410):
+            raise
+        why = f"the server answers {status}" if status else getattr(cause, "strerror", None)
+        raise OSError(why or type(cause).__name__) from None
+
+
+def _remote_matches(store: Any, pattern: str, url: str) -> dict[str, Any]:
+    """Glob as on a disk. fsspec's stars also match a leading dot, and so a run's staged parts."""
+    dotted = [step for step in pattern.split("/") if step.startswith(".")]
+
+    def is_shown(step: str) -> bool:
+        return not step.startswith(".") or any(fnmatchcase(step, own) for own in dotted)
+
+    found = store.glob(pattern, detail=True)
+    names = _wanted(url, (name for name in found if all(map(is_shown, name.split("/")))))
+    markers = set(store.glob(posixpath.join(posixpath.dirname(pattern), "_*")))
+    for folder in {posixpath.dirname(name) for name in names if name not in markers}:
+        if f"{folder}/{REPORT}" in markers and f"{folder}/{SUCCESS}" not in markers:
+            _refuse_unfinished(folder, folder)
+    return {name: found[name] for name in names}
+
+
+def _all_under(store: Any, root: str) -> dict[str, Any]:
+    """fsspec's `find` takes a folder that it fails to list for an empty one, so ask those again."""
+    entries: dict[str, Any] = store.find(root, withdirs=True, detail=True)
+    folders = {name.rstrip("/") for name, entry in entries.items() if entry["type"] == "directory"}
+    filled = {name.rstrip("/").rpartition("/")[0] for name in entries}
+    for folder in (folders | {root.rstrip("/")}) - filled:
+        is_hidden = _is_hidden(folder, root)
+        if not is_hidden and any(n.rstrip("/") != folder for n in store.ls(folder, detail=False)):
+            raise OSError(f"the listing of {folder} failed, or the folder is being written")
+    return entries
+
+
+def _is_hidden(name: str, inside: str) -> bool:
+    return any(step.startswith(_HIDDEN) for step in name[len(inside) :].split("/"))
+
+
 def _refuse_unfinished(folder: str, inside: str) -> None:
-    if not any(step.startswith(_HIDDEN) for step in folder[len(inside) :].split("/")):
+    if not _is_hidden(folder, inside):
         raise InputError(
             f"The input {folder} has {REPORT} and no {SUCCESS}, so its job has not finished.\n"
             "Wait for that job, or remove the folder and run it again."

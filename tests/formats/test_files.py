@@ -287,6 +287,30 @@ def test_an_overwrite_syncs_the_new_output_and_never_moves_the_old_one_away(out,
     assert synced[-1] == (out.parent.stat().st_ino, "new\t2")
 
 
+def test_a_new_output_is_on_the_disk_before_it_appears(tmp_path, monkeypatch):
+    out, synced = tmp_path / "new" / "out", []
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, out.exists()))
+    )
+    lines = [f"{n:0999}" for n in range(5000)]  # Enough to start writing back on the way.
+    publish(Files(out), [Pairs(lines, [None] * 5000), *NEW])
+    assert set(synced) == {
+        *((path.stat().st_ino, False) for path in (out, *out.iterdir())),
+        *((path.stat().st_ino, True) for path in (out.parent, tmp_path)),
+    }
+    assert records_of(text(out)) == [*lines, "new\t2"]
+
+
+def test_a_disk_that_fails_to_sync_gets_no_output(out, monkeypatch):
+    def failing(_):
+        raise OSError(errno.EIO, "I/O error")
+
+    monkeypatch.setattr(os, "fsync", failing)
+    with pytest.raises(OutputError, match="I/O error"):
+        publish(Files(out), NEW)
+    assert os.listdir(out.parent) == []
+
+
 def test_overwrite_on_a_disk_that_cannot_swap(out, monkeypatch):
     publish(Files(out), OLD, OLD)
     monkeypatch.setattr(folders, "exchange", lambda *_: False)

@@ -54,6 +54,7 @@ def test_s3_files_folders_and_globs(s3, bucket):
     s3.pipe(f"{bucket}/in/a.txt", b"one\r\ntwo\nthree")
     s3.pipe(f"{bucket}/in/sub/b.gz", gzip.compress(b"four\n"))
     s3.pipe(f"{bucket}/in/_hidden", b"no")
+    s3.call_s3("put_object", Bucket=bucket.removeprefix("s3://"), Key="in/empty/")
     assert records_of(text(f"{bucket}/in/"), 4) == ["one", "two", "three", "four"]
     assert [split.path for split in text(f"{bucket}/in/*.txt").splits()] == [f"{bucket}/in/a.txt"]
     for absent in ("absent", "in/*.absent"):
@@ -131,6 +132,16 @@ def test_an_output_that_is_half_copied_is_no_input(monkeypatch):
     assert len(refused) == len(records_of(text(root))) == 2
 
 
+def test_globs_pass_over_what_a_killed_driver_has_staged(s3, bucket):
+    publish(Files(f"{bucket}/day-1"), [block_of([("a", 1)])])
+    Files(f"{bucket}/day-2").begin(False, []).write_blocks("part-r-00000", 1, [block_of([(0, 0)])])
+    for pattern in ("", "*", "*/part-*", "**", "**/part-*"):
+        assert records_of(text(f"{bucket}/{pattern}")) == ["a\t1"]
+    assert records_of(text(f"{bucket}/.amr-*/part-*")) == ["0\t0"]
+    with pytest.raises(OutputError, match="holds the input"):
+        Files(f"{bucket}/day-1").begin(True, [f"simplecache::{bucket}/day-1/part-r-00000"])
+
+
 def test_a_mistyped_bucket_is_refused_and_not_created(s3):
     with pytest.raises(OutputError, match="no-such-bucket/out"):
         Files("s3://no-such-bucket/out").begin(False, [])
@@ -141,13 +152,20 @@ def test_a_web_server_without_ranges(tmp_path):
     pytest.importorskip("aiohttp")
     saved(tmp_path, gzip.compress(b"a;b\n1;2\n"), "in.csv.gz")
     saved(tmp_path, "one\ntwo\n")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+
+    class Guarded(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(403) if "secret" in self.path else super().send_head()
+
+    handler = functools.partial(Guarded, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             base = f"http://127.0.0.1:{server.server_port}"
             assert records_of(text(f"{base}/in.txt"), 1) == ["one", "two"]
             assert records_of(csv(f"{base}/in.csv.gz?token=x"), 1) == [{"a": "1", "b": "2"}]
+            with pytest.raises(InputError, match=r"secret: the server answers 403"):
+                text(f"{base}/secret?token=x").splits()
             with pytest.raises(InputError, match=r"absent does not exist"):
                 text(f"{base}/absent?token=x").splits()
         finally:
