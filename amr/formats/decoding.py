@@ -1,8 +1,9 @@
-"""Text encodings: which can be cut at a line end as they are, and what a bad byte is called."""
+"""Turns stored bytes into text, and Arrow's columns into objects, or says why that loses data."""
 
 import codecs
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from amr.model.errors import InputError, UsageError
 
@@ -58,3 +59,22 @@ class Encoding:
             f"{place} is not {self.name} text, near {near!r}.\n"
             'Name the file\'s encoding, for example encoding="latin-1" or encoding="utf-16".'
         )
+
+
+def objects_of(column: Any) -> list[Any]:
+    """Return the objects in an Arrow column of any type, or raise `ValueError`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    try:
+        if column.type == pa.time64("ns"):  # With pandas, Arrow would drop the nanoseconds.
+            return pc.cast(column, pa.time64("us")).to_pylist()  # type: ignore[no-any-return]
+        return column.to_pylist()  # type: ignore[no-any-return]
+    except ValueError as error:
+        if column.type != pa.time64("ns") and "Nanosecond" not in str(error):
+            raise
+        raise ValueError(
+            f"a column of {column.type} is finer than a microsecond, which Python's times cannot "
+            'hold.\nIn map_batches, keep the nanoseconds with column.cast("int64"), or drop them '
+            'with pyarrow.compute.floor_temporal(column, unit="microsecond")'
+        ) from None

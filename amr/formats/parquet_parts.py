@@ -130,6 +130,9 @@ def _array(items: Column, depth: int = 0) -> Any:
     if kinds.keys() & {datetime, time} and array.to_pylist() != items:
         reason = "is among times whose zones one Parquet column cannot hold"
         raise Unwritable(kinds.popitem()[1], reason, "Emit them as text, with isoformat().")
+    if timedelta in kinds and array.to_pylist() != items:  # Arrow drops pandas' nanoseconds.
+        reason = "is among durations that are finer than a microsecond"
+        raise Unwritable(kinds[timedelta], reason, "Emit them as integers of nanoseconds.")
     return array
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from amr.formats.decoding import objects_of
 from amr.model.columns import Column, Pairs, as_list
 from amr.model.copies import ATOMS, copy_of
 from amr.records.arrays import BINARY, TEXT
@@ -96,17 +97,19 @@ def _is_tight(strings: Any) -> bool:
 def _column(given: Any) -> Column:
     if not isinstance(given, pa.Array | pa.ChunkedArray | list):
         numbers = np.asanyarray(given)
-        if numbers.ndim == 1 and numbers.dtype.kind in "biuf":
-            given = pa.array(numbers)
+        if numbers.ndim == 1 and numbers.dtype.kind in "biuf" and numbers.itemsize <= 8:
+            given = pa.array(numbers.astype(numbers.dtype.newbyteorder("="), copy=False))
         else:
             given = numbers.tolist() if numbers.dtype.kind in "SUT" else list(numbers)
     if isinstance(given, list):
         return [item if type(item) in ATOMS else copy_of(item) for item in given]
-    if pa.types.is_dictionary(given.type):
-        given = given.cast(given.type.value_type)
-    widest = next((kind for fits, kind in _WIDEST if fits(given.type)), None)
+    is_coded = pa.types.is_dictionary(given.type)
+    held = given.type.value_type if is_coded else given.type
+    widest = next((kind for fits, kind in _WIDEST if fits(held)), None)
     if widest is not None:
         try:
+            if is_coded:  # Arrow cannot decode views, so the dictionary is widened first.
+                given = given.cast(pa.dictionary(given.type.index_type, widest))
             given = given.cast(widest)
         except pa.ArrowInvalid:  # A uint64 past the signed range.
             return given.to_pylist()
@@ -114,4 +117,4 @@ def _column(given: Any) -> Column:
             return given
         chunks = given.chunks if isinstance(given, pa.ChunkedArray) else [given]
         return pa.concat_arrays(chunks) if chunks else []
-    return given.to_pylist()
+    return objects_of(given)
