@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Any, Never
 
 from amr.model.checks import check_count
 from amr.model.errors import UsageError
@@ -58,8 +58,21 @@ def _summand(value: Any) -> Any:
     return int(value) if kind is None and isinstance(value, Integral) else value
 
 
-@dataclass(frozen=True)
-class Sum(Aggregator):
+class _Plain(Aggregator):
+    """An aggregator without settings. In SQL and data frames, its argument would be a column."""
+
+    def __init__(self, *given: Never, **named: Never) -> None:
+        if given or named:
+            name = type(self).__name__
+            raise UsageError(
+                f"{name}() takes no arguments: it is fed the values that the map yields.\n"
+                f'Yield the field, as in: yield key, row["price"]. For values that are dicts, '
+                f"write amr.Fields(price=amr.{name}())."
+            )
+
+
+@dataclass(frozen=True, init=False)
+class Sum(_Plain):
     """The sum of the values that are not None. Integers never wrap."""
 
     def start(self, value: Any) -> Any:
@@ -69,7 +82,7 @@ class Sum(Aggregator):
         return b if a is None else a if b is None else a + b
 
 
-class _Extreme(Aggregator):
+class _Extreme(_Plain):
     _pick: Callable[[Any, Any], Any]
 
     def start(self, value: Any) -> Any:
@@ -81,22 +94,22 @@ class _Extreme(Aggregator):
         return a if b is None or a != a else self._pick(a, b)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Min(_Extreme):
     """The least value that is not None, or NaN if there is one."""
 
     _pick = staticmethod(min)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Max(_Extreme):
     """The greatest value that is not None, or NaN if there is one."""
 
     _pick = staticmethod(max)
 
 
-@dataclass(frozen=True)
-class Count(Aggregator):
+@dataclass(frozen=True, init=False)
+class Count(_Plain):
     """The number of values, None included."""
 
     def start(self, value: Any) -> int:
@@ -106,8 +119,8 @@ class Count(Aggregator):
         return a + b
 
 
-@dataclass(frozen=True)
-class Mean(Aggregator):
+@dataclass(frozen=True, init=False)
+class Mean(_Plain):
     """The mean of the values that are not None."""
 
     def start(self, value: Any) -> tuple[Any, int]:
@@ -151,8 +164,8 @@ class Variance(Aggregator):
         return squares / (count - self.ddof) if count > self.ddof else None
 
 
-@dataclass(frozen=True)
-class Distinct(Aggregator):
+@dataclass(frozen=True, init=False)
+class Distinct(_Plain):
     """The set of values. All NaNs are one value."""
 
     def start(self, value: Any) -> set[Any]:
@@ -187,6 +200,10 @@ class Top(Aggregator):
 
     def __post_init__(self) -> None:
         check_count(self.k, "k", 1)
+        if self.key is not None and not callable(self.key):
+            raise UsageError(
+                f'key={self.key!r:.80} must be a function, as in key=lambda row: row["price"].'
+            )
 
     def start(self, value: Any) -> list[Any]:
         return [] if value is None else [value]
