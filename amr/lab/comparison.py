@@ -9,6 +9,8 @@ from typing import Any
 
 from amr.engine.pipeline import resolve
 from amr.engine.result import Result
+from amr.formats.listed import Listed
+from amr.formats.union import Union
 from amr.lab.labels import describe
 from amr.lab.outputs import first_difference
 from amr.lab.table import Comparison
@@ -126,6 +128,10 @@ async def _repeatable(source: Any) -> Any:
     """Return a source that gives the same records each time. An iterator is read into a list."""
     if isinstance(source, Source | Result | Collection):
         return source
+    if isinstance(source, Union):
+        return Union({name: await _repeatable(inner) for name, inner in source.inputs.items()})
+    if isinstance(source, Listed):
+        return Listed(tuple([await _repeatable(task) for task in source.tasks]))
     if isinstance(source, AsyncIterable):
         return [copy_of(record) async for record in source]
     if isinstance(source, Iterable):

@@ -54,6 +54,32 @@ async def test_every_run_gets_all_the_records_of_an_iterator(engine):
     assert groups == [5] * 4
 
 
+async def test_an_iterator_inside_another_input_is_repeated_too(engine):
+    sources = {
+        "union": amr.union(few=[0], many=amr.union(inner=iter(range(50)))),
+        "splits": amr.splits([0], iter(range(50))),
+    }
+    job = amr.Job(map=lambda record: [("records", 1)], reduce=amr.Sum())
+    table = await compare(job, sources, engine=engine, repeat=2, check=False)
+    read = [r["counters"]["map_input_records"] for row in table.rows for r in row["reports"]]
+    assert read == [51] * 4
+
+
+async def test_a_source_that_runs_dry_is_refused(engine):
+    class Once(amr.Source):
+        def __init__(self):
+            self.parts = iter(["key"])
+
+        def splits(self):
+            return self.parts
+
+        def read(self, split):
+            yield split, 1
+
+    with pytest.raises(amr.InputError, match="none to a later one"):
+        await compare(SUM, Once(), engine=engine, repeat=2, check=False)
+
+
 async def test_settings_that_disagree_fail_unless_the_check_is_off(engine):
     job = amr.Job(map=lambda word: [(word, amr.context().params["n"])])
     grid = {"engine": engine, "params": [{"n": 1}, {"n": 2}]}
