@@ -25,10 +25,10 @@ import psutil
 import uvloop
 
 import amr
+from amr.model.options import PARTITIONERS
 
 HANG_S = 120
 MOST_SIGNALS = 6
-PARTITIONERS = ["hash", "hadoop", "range", "balanced", "spread", "function"]
 
 
 def key_of(number):
@@ -84,7 +84,7 @@ class Case:
 
 
 def draw_case(rng, number):
-    partition = PARTITIONERS[number % len(PARTITIONERS)]
+    partition = (*PARTITIONERS, "function")[number % (len(PARTITIONERS) + 1)]
     job = rng.choice(["sum", "combiner"] if partition == "spread" else list(JOBS))
     options = {
         "mappers": rng.randint(1, 3),

@@ -5,7 +5,8 @@ import io
 import runpy
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from matplotlib.image import imread, imsave
 
 from amr.lab.comparison_page import comparison_charts
 from amr.lab.findings import typical
@@ -22,14 +23,10 @@ def save(name, charts):
     pictures = []
     for chart in charts:
         chart.figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
-        pictures.append(Image.open(buffer))
-    height = sum(picture.height + GAP for picture in pictures) - GAP
-    sheet = Image.new("RGB", (pictures[0].width, height), "white")
-    top = 0
-    for picture in pictures:
-        sheet.paste(picture, (0, top))
-        top += picture.height + GAP
-    sheet.save(ROOT / "docs" / "images" / f"{name}.png", optimize=True)
+        picture = imread(io.BytesIO(buffer.getvalue()))
+        pictures += [np.ones((GAP, *picture.shape[1:])), picture]
+    path = ROOT / "docs" / "images" / f"{name}.png"
+    imsave(path, np.vstack(pictures[1:]), pil_kwargs={"optimize": True})
 
 
 def charts_of(table):

@@ -15,12 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import amr
+from amr.lab.builtins import sort
 
 LINE_BYTES = 100
-
-
-def _lines(batch: Any) -> tuple[Any, None]:
-    return batch["line"], None
 
 
 def _one_key(line: str) -> Any:
@@ -36,7 +33,7 @@ def _own_key(line: str) -> Any:
 
 
 CASES = {
-    "sort, 2 GB": (amr.Job(map_batches=_lines, partition="range"), 20_000_000, {}),
+    "sort, 2 GB": (sort, 20_000_000, {}),
     "one key, 1.5 GB": (amr.Job(map=_one_key, reduce=_total_length), 15_000_000, {}),
     "15 M distinct keys, combiner on": (
         amr.Job(map=_own_key, reduce=amr.Sum()),

@@ -114,7 +114,7 @@ def runners(folder, mapper, reducer):
     """Yield each runner's name and command. All write to the folder `out`."""
     pipeline = f"mkdir out; {mapper} <input | LC_ALL=C sort | {reducer} >out/part-00000"
     yield "mapper, sort, reducer", ["bash", "-o", "pipefail", "-c", pipeline]
-    amr = [sys.executable, "-c", "import sys, amr.cli; sys.exit(amr.cli.main())", "streaming"]
+    amr = [sys.executable, "-m", "amr", "streaming"]
     amr += ["-input", "input", "-output", "out", "-mapper", mapper, "-reducer", reducer]
     for reducers in sorted({1, usable_cores()}):
         yield f"amr, -numReduceTasks {reducers}", [*amr, "-numReduceTasks", str(reducers)]
