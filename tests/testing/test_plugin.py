@@ -49,6 +49,12 @@ def test_the_example_passes_when_copied(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=7)
 
 
+def test_the_tests_in_the_manual_pass(pytester):
+    page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
+    pytester.makepyfile(test_manual=page.split("```python\n")[1].partition("```")[0])
+    pytester.runpytest_subprocess().assert_outcomes(passed=2)
+
+
 def test_importing_the_plugin_loads_nothing_else():
     code = (
         "import sys, pytest; before = set(sys.modules); import amr.testing.plugin;"
