@@ -7,7 +7,7 @@ from amr.cli.ending import exit_status
 from amr.cli.workspace import workspace
 
 _RUN_JOBS = ("run", "compare", "streaming")
-_ASK_FOR_HELP = {"--help", "-h", "-help", "-info"}
+ASK_FOR_HELP = {"--help", "-h", "-help", "-info"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _prepared(words: list[str]) -> int:
-    if len(words) < 2 or words[0] not in _RUN_JOBS or _ASK_FOR_HELP.intersection(words):
+    if len(words) < 2 or words[0] not in _RUN_JOBS or ASK_FOR_HELP.intersection(words):
         return _dispatch(words)
     with workspace() as space:
         if "--inline" not in words:

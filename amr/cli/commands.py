@@ -54,7 +54,8 @@ def run(
     The built-in aggregate reads CSV, JSON Lines or Parquet, and takes -p key=COLUMN
     -p value=COLUMN -p op=count|sum|min|max|mean.
     """
-    from amr.cli.loading import load_job, opened_input
+    from amr.cli.inputs import opened_input
+    from amr.cli.loading import load_job
     from amr.cli.running import run_and_report
     from amr.model.options import Options
 
@@ -83,7 +84,8 @@ def compare(
 
     Commas vary an option or the job, as in --combine off,task,node --network 10Mbit/s,1Gbit/s.
     """
-    from amr.cli.loading import load_job, opened_input
+    from amr.cli.inputs import opened_input
+    from amr.cli.loading import load_job
     from amr.cli.progress import runs_bar
     from amr.engine.threads import block_on
 
@@ -153,7 +155,8 @@ def check(
     encoding: Encoding = None,
 ) -> None:
     """Check that a job's answer does not depend on combining, splits, order or reducers."""
-    from amr.cli.loading import load_job, opened_input
+    from amr.cli.inputs import opened_input
+    from amr.cli.loading import load_job
     from amr.testing.job_check import check_job
 
     with workspace() as space:

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from amr.formats.line_parts import LINE_FORMATS
 from amr.model.errors import UsageError
 from amr.model.faults import Kill
 from amr.model.network import Network
@@ -34,7 +35,7 @@ _NETWORK_HELP = {
     "links": "The rate of a single host.",
 }
 _OUTPUT_HELP = {
-    "format": "text (the default), jsonl, csv or parquet.",
+    "format": f"{', '.join(LINE_FORMATS)} or parquet. Default: text.",
     "output_compression": "gz, bz2, xz or zst.",
 }
 _FULL_SPEED = ("none", "full")

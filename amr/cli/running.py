@@ -18,7 +18,7 @@ from amr.model.units import format_size
 from amr.report.plain import format_seconds, printable
 from amr.report.report import Report
 from amr.report.summary import count_of
-from amr.report.text import paragraph
+from amr.report.text import paragraph, user_counter_rows
 from amr.tasks.stage import Step
 
 _MOST_LISTED = 20
@@ -92,11 +92,7 @@ def _summary(report: Report) -> Iterator[str]:
     )
     yield paragraph(report.summary)
     listed = {
-        "counters": [
-            f"{group}: {name} = {'not finite' if count is None else format(count, ',')}"
-            for group, counts in report["user_counters"].items()
-            for name, count in counts.items()
-        ],
+        "counters": [" = ".join(row) for row in user_counter_rows(report)],
         "skipped records": [f"Skipped: {record['error']}" for record in report["skipped"]],
     }
     for name, lines in listed.items():

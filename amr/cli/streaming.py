@@ -3,6 +3,7 @@
 import os
 from enum import IntEnum
 
+from amr.cli import ASK_FOR_HELP
 from amr.cli.ending import say
 from amr.cli.flags import parse_flags
 from amr.cli.running import run_and_report
@@ -48,7 +49,7 @@ class Status(IntEnum):
 def main(argv: list[str]) -> int:
     """Run the job that the arguments after `streaming` describe, and return the exit status."""
     hadoop, own = _sorted_out(argv)
-    if not argv or {"-h", "--help", "-help", "-info"}.intersection(own):
+    if not argv or ASK_FOR_HELP.intersection(own):
         print(_HELP)
         return int(Status.DONE if argv else Status.FAILED)
     failure = Status.FAILED
@@ -88,7 +89,7 @@ def _sorted_out(argv: list[str]) -> tuple[list[str], list[str]]:
     side, is_value = hadoop, False
     for word in argv:
         if word.startswith("-") and word != "-" and not is_value:
-            is_own = word.startswith("--") or word in ("-o", "-p", "-h", "-help", "-info")
+            is_own = word.startswith("--") or word in ("-o", "-p", *ASK_FOR_HELP)
             side = own if is_own else hadoop
         is_value = not is_value and word in FLAGS and word not in SWITCHES
         side.append(word)

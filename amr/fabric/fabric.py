@@ -38,13 +38,12 @@ class Fabric:
     """Carries transfers between hosts, first in, first out within each (sender, receiver) flow.
 
     `submit` only takes note. The work is done in `next_due_s` and `advance`, so call those once
-    for a batch of submits. A simulation may trade precision for speed with `grain_s`.
+    for a batch of submits.
     """
 
-    def __init__(self, network: Network, hosts: Sequence[str], grain_s: float = 0.0) -> None:
+    def __init__(self, network: Network, hosts: Sequence[str]) -> None:
         self._topology = Topology(network, hosts)
         self._latency_s = network.latency_s
-        self._least_grain_s = grain_s
         # The last link is endless. It pads the paths that stay within a rack.
         self._capacity = np.array([*self._topology.bytes_per_s, math.inf])
         self._now_s = -math.inf
@@ -54,7 +53,7 @@ class Fabric:
         # A flow keeps its slot in these. Positions count bytes since it last ran dry.
         self._slots: dict[tuple[str, str], int] = {}
         self._queues: dict[int, deque[tuple[float, Transfer]]] = {}
-        self._paths: Paths = np.zeros((2 if self._topology.racks == 1 else 4, 0), dtype=np.intp)
+        self._paths: Paths = np.zeros((self._topology.longest_path, 0), dtype=np.intp)
         self._sent = self._head_end = self._tail_end = np.zeros(0)
         self._solution: tuple[Paths, Floats] | None = None
 
@@ -92,7 +91,7 @@ class Fabric:
 
     def _grain_s(self) -> float:
         flows = len(self._queues) + min(len(self._submitted), len(self._capacity))
-        return max(self._least_grain_s, _GRAIN_S_PER_FLOW * flows)
+        return _GRAIN_S_PER_FLOW * flows
 
     def _run_until(self, until_s: float) -> None:
         """Move the clock to `until_s`, or to the last submit if that is later."""

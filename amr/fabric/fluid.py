@@ -33,7 +33,7 @@ def finish_s(
     if not rows.size:
         return 0.0
     capacity = np.array([*topology.bytes_per_s, math.inf])
-    paths = np.full((2 if topology.racks == 1 else 4, rows.size), capacity.size - 1)
+    paths = np.full((topology.longest_path, rows.size), capacity.size - 1)
     for flow, (row, column) in enumerate(zip(rows.tolist(), columns.tolist(), strict=True)):
         path = topology.path(senders[row], receivers[column])
         paths[: len(path), flow] = path

@@ -10,23 +10,24 @@ class Topology:
 
     def __init__(self, network: Network, hosts: Sequence[str]) -> None:
         self._numbers = {host: number for number, host in enumerate(hosts)}
-        self.racks = min(network.racks, len(hosts))
+        self._racks = min(network.racks, len(hosts))
+        self.longest_path = 2 if self._racks == 1 else 4
         host_rates = [network.host_bytes_per_s(host) for host in hosts]
         rack_rates = [
-            sum(host_rates[rack :: self.racks]) / network.oversubscription
-            for rack in range(self.racks)
+            sum(host_rates[rack :: self._racks]) / network.oversubscription
+            for rack in range(self._racks)
         ]
-        self._owners = [*hosts, *(f"rack-{rack}" for rack in range(self.racks))]
+        self._owners = [*hosts, *(f"rack-{rack}" for rack in range(self._racks))]
         self.bytes_per_s = [rate for rate in host_rates + rack_rates for _ in range(2)]
 
     def path(self, sender: str, receiver: str) -> tuple[int, ...]:
         """Return the links from one host to another: two within a rack, four between racks."""
         source, target = self._numbers[sender], self._numbers[receiver]
         ends = (2 * source, 2 * target + 1)
-        if (source - target) % self.racks == 0:
+        if (source - target) % self._racks == 0:
             return ends
         first_rack = len(self._numbers)
-        up, down = first_rack + source % self.racks, first_rack + target % self.racks
+        up, down = first_rack + source % self._racks, first_rack + target % self._racks
         return (*ends, 2 * up, 2 * down + 1)
 
     def name(self, link: int) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from amr.model.aggregators import Aggregator, Fields, Max, Mean, Min, Sum
+from amr.model.aggregators import Max, Mean, Min, Sum
 from amr.model.checks import check_choice, suggest
 from amr.model.errors import UsageError
 from amr.model.job import Job
@@ -44,17 +44,6 @@ FIXED = {"wordcount": wordcount, "sort": sort}
 NAMES = (*FIXED, "aggregate")
 
 
-class _TwoLanes(Fields):
-    """Folds integers apart from other numbers, so that they stay exact and neither needs Python."""
-
-    def __init__(self, op: Aggregator) -> None:
-        super().__init__(whole=op, other=op)
-
-    def finish(self, state: Any) -> Any:
-        op = self.aggregators["whole"]
-        return op.finish(op.merge(*state))
-
-
 def aggregate(
     key: str,
     value: str | None = None,
@@ -70,7 +59,7 @@ def aggregate(
     `op` is count, sum, min, max or mean; left out, it is sum, or count if there is no `value`.
     `format` is that of the input, if its suffix does not say. Other arguments go to `amr.csv`.
     """
-    from amr.lab import two_columns
+    from amr.lab import lanes, two_columns
 
     op = op or ("count" if value is None else "sum")
     check_choice(op, "op", _OPS)
@@ -81,7 +70,7 @@ def aggregate(
     check_choice(decimal, "decimal", (".", ","))
     query = two_columns.Query(key, value, op, format, decimal, encoding, csv_arguments)
     read = partial(two_columns.TwoColumns, query=query)
-    return Job(read=read, map_batches=two_columns.pairs_of, reduce=_TwoLanes(_OPS[op]))
+    return Job(read=read, map_batches=lanes.pairs_of, reduce=lanes.TwoLanes(_OPS[op]))
 
 
 def aggregate_from(params: Mapping[str, str], encoding: str) -> Job:

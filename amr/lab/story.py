@@ -2,19 +2,16 @@
 
 import asyncio
 import math
-import random
 import tempfile
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from amr.formats.lines import text
 from amr.lab.builtins import wordcount
 from amr.lab.comparison import compare
+from amr.lab.demo_text import write_text
 from amr.lab.findings import Row, payoff, typical
 from amr.lab.table import Comparison
-from amr.model.errors import InputError
 from amr.model.units import format_rate, format_size
 from amr.report.html import require_libraries
 from amr.report.plain import format_seconds, key_label
@@ -26,8 +23,6 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _WORKERS = 4
-_WORDS, _VOCABULARY, _EXPONENT = 400_000, 20_000, 1.4
-_MOST_BYTES = 4_000_000
 # The slow link is chosen so that the slowest run's shuffle takes about this long, on any input.
 _SLOW_SHUFFLE_S = 1.6
 _SPEEDS = (1, 10, 100)
@@ -52,7 +47,8 @@ async def demo(
         console.print(words, style=style, markup=False, emoji=False, highlight=False, width=width)
 
     with tempfile.TemporaryDirectory(prefix="amr-demo-") as folder:
-        origin = await asyncio.to_thread(_write_input, paths, Path(folder))
+        # One file for each mapper, so that all send as much, whichever of them starts first.
+        origin = await asyncio.to_thread(write_text, paths, Path(folder), _WORKERS)
         async with Engine(mappers=_WORKERS, reducers=_WORKERS, split_size="1GB") as engine:
             pilot = await engine.run(wordcount, folder, combine="off", compression="none")
             slow, *faster = _rates(pilot.report)
@@ -105,40 +101,6 @@ def _write_page(story: dict[str, Comparison], path: FilePath) -> None:
     from amr.lab.comparison_page import comparison_page
 
     save(comparison_page(story, whole=True), path)
-
-
-def _write_input(paths: Sequence[FilePath], folder: Path) -> str:
-    """Write a few megabytes of text as files of equal size, and say where the text is from."""
-    origin = "the given files" if paths else "made-up text"
-    lines, size_bytes = [], 0
-    for line in _given_lines(paths) if paths else _made_up_lines():
-        lines.append(line[: _MOST_BYTES - size_bytes])
-        size_bytes += len(line) + 1
-        if size_bytes >= _MOST_BYTES:
-            origin = f"the first {format_size(_MOST_BYTES)} of {origin}"
-            break
-    if not any(map(str.strip, lines)):
-        raise InputError("The files hold no words. Give files of text, or none for made-up text.")
-    # One file for each mapper, so that all send as much, whichever of them starts first.
-    for number in range(_WORKERS):
-        (folder / f"{number}.txt").write_text("\n".join(lines[number::_WORKERS]), "utf-8")
-    return origin
-
-
-def _given_lines(paths: Sequence[FilePath]) -> Iterator[str]:
-    source = text(paths)
-    for split in source.plan(None, 1):
-        for chunk in source.chunks(split):
-            yield from chunk.records
-
-
-def _made_up_lines() -> Iterator[str]:
-    rng = random.Random(0)
-    syllables = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
-    vocabulary = ["".join(rng.choices(syllables, k=3)) for _ in range(_VOCABULARY)]
-    weights = list(accumulate(rank**-_EXPONENT for rank in range(1, _VOCABULARY + 1)))
-    for _ in range(_WORDS // 10):
-        yield " ".join(rng.choices(vocabulary, cum_weights=weights, k=10))
 
 
 def _rates(report: Report) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from amr.lab import findings
 from amr.lab.labels import label
 from amr.model.units import format_size
-from amr.report import html
+from amr.report.html import Viewable
 from amr.report.plain import format_seconds, key_label, printable, valid_text
 from amr.report.report import Report
 from amr.report.saving import FilePath, save
@@ -21,7 +21,7 @@ from amr.report.text import paragraph, table
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-class Comparison:
+class Comparison(Viewable):
     """The figures of each setting of an experiment."""
 
     def __init__(
@@ -45,14 +45,6 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"<amr comparison of {len(self.rows)} settings>"
-
-    def __rich__(self) -> Any:
-        from rich.text import Text
-
-        return Text(str(self))
-
-    def _repr_html_(self) -> str:
-        return html.notebook_view(lambda: self._page(whole=False), self)
 
     def cells(self) -> list[list[str]]:
         """Return the table as text for people, under a header."""
@@ -98,12 +90,7 @@ class Comparison:
                 columns[name] = [value if value is None else str(value) for value in values]
         return pa.table(columns)
 
-    def to_html(self, path: FilePath | None = None) -> str:
-        """Return one self-contained page, and write it to `path` if one is given."""
-        return save(self._page(whole=True), path)
-
     def _page(self, whole: bool) -> str:
-        html.require_libraries()
         from amr.lab.comparison_page import comparison_page
 
         return comparison_page({"Comparison": self}, whole)

@@ -1,15 +1,8 @@
-"""Reads the key and the number of each row of a table, for the built-in `aggregate`.
+"""Reads the key and the number of each row of a table, for the built-in `aggregate`."""
 
-A number's type depends on its own spelling and never on its neighbours, so integers stay exact and
-no split size changes the answer. Integers go into the column `whole`, and the rest into `other`.
-"""
-
-import json
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -19,6 +12,7 @@ from amr.formats.json_lines import jsonl
 from amr.formats.paths import InputFile, Paths
 from amr.formats.rows import columns_like, resolve_column
 from amr.formats.splitting import FileSource
+from amr.lab import lanes
 from amr.model.context import Context, Scope, entered, set_aside
 from amr.model.errors import InputError
 from amr.model.stores import Chunk, Split
@@ -33,6 +27,7 @@ _FORMATS = {
     "pq": "parquet",
 }
 _CHUNKS_SEARCHED = 64
+_NOT_AN_OBJECT = object()
 
 
 @dataclass(frozen=True)
@@ -53,17 +48,8 @@ class Query:
         return [self.key] if self.value is None else [self.key, self.value]
 
 
-def pairs_of(batch: Any) -> tuple[Any, dict[str, Any]]:
-    """Return the keys and the values of a batch from `TwoColumns`."""
-    keys, whole, other = (
-        json.loads(f"[{','.join(column.to_pylist())}]") if name.endswith(".json") else column
-        for name, column in zip(batch.schema.names, batch.columns, strict=True)
-    )
-    return keys, {"whole": whole, "other": other}
-
-
 class TwoColumns(FileSource):
-    """Batches of `key`, `whole` and `other`. What Arrow cannot hold exactly is JSON text."""
+    """CSV, JSON Lines or Parquet files, as the batches of `lanes`."""
 
     def __init__(self, paths: Paths, query: Query) -> None:
         super().__init__(paths)
@@ -104,7 +90,9 @@ class TwoColumns(FileSource):
         if format == "jsonl":  # Its batches would turn the integers of a mixed field into floats.
             read, narrow = reader.chunks, self._of_objects
         for chunk in read(split):
-            batch = narrow(chunk.records, chunk.place) if len(chunk.records) else _batch([], [])
+            batch = (
+                narrow(chunk.records, chunk.place) if len(chunk.records) else lanes.batch_of([], [])
+            )
             yield replace(chunk, records=batch)
 
     def _format(self, file: InputFile) -> str:
@@ -146,24 +134,19 @@ class TwoColumns(FileSource):
             values = values.cast(pa.int64())
         elif values.type in (pa.string(), pa.large_string(), pa.string_view()):
             with suppress(pa.ArrowInvalid):
-                return _parsed_by_arrow(keys, values.cast(pa.string()), query.decimal)
+                return lanes.parsed_by_arrow(keys, values.cast(pa.string()), query.decimal)
             return self._singly(keys, values.to_pylist(), place)
         elif not self._takes(values.type):
             raise InputError(
                 f"{place(0)}: the column {query.value!r} holds {values.type}, which has no "
                 f"{query.op}. Name a column of numbers."
             )
-        return _one_lane(keys, values)
+        return lanes.one_lane(keys, values)
 
     def _takes(self, kind: Any) -> bool:
         from pyarrow import types
 
-        tests = [
-            types.is_integer,
-            types.is_floating,
-            types.is_decimal,
-            types.is_null,
-        ]
+        tests = [types.is_integer, types.is_floating, types.is_decimal, types.is_null]
         if self._query.op in ("min", "max"):
             tests.append(types.is_temporal)
         return any(test(kind) for test in tests)
@@ -175,13 +158,13 @@ class TwoColumns(FileSource):
             values = [0 if value is None else 1 for value in values]
         plain_keys = not is_json or {*map(type, keys)} <= {str, int, float, bool, type(None)}
         if plain_keys and {*map(type, values)} <= {int, float, type(None)}:
-            return _batch(keys, values)
+            return lanes.batch_of(keys, values)
         kept, numbers = [], []
         for index, value in enumerate(values):
             try:
                 if not plain_keys:
                     _check_key(keys[index], query)
-                numbers.append(_number(value, query))
+                numbers.append(lanes.number_in(value, query.value, query.decimal))
                 kept.append(index)
             except ValueError as error:
                 set_aside(place(index), InputError(f"{place(index)}: {error}"))
@@ -189,10 +172,7 @@ class TwoColumns(FileSource):
             keys = (
                 [keys[index] for index in kept] if is_json else keys.take(kept or [0])[: len(kept)]
             )
-        return _batch(keys, numbers)
-
-
-_NOT_AN_OBJECT = object()
+        return lanes.batch_of(keys, numbers)
 
 
 def _field(row: Any, name: str) -> Any:
@@ -206,79 +186,3 @@ def _check_key(key: Any, query: Query) -> None:
         raise ValueError(f'the line is no object. Write one per line, as in {{"{query.key}": 1}}.')
     if isinstance(key, list | dict):
         raise ValueError(f"{key!r:.80} cannot be a key. Group by a field of text or numbers.")
-
-
-_spelled = partial(re.compile, flags=re.ASCII | re.IGNORECASE)
-_INTEGER = _spelled(r"[+-]?\d{1,4000}")
-_FLOATS = {
-    mark: _spelled(rf"[+-]?((\d+[{mark}]\d*|[{mark}]\d+)(e[+-]?\d+)?|\d+e[+-]?\d+|nan|inf(inity)?)")
-    for mark in ".,"
-}
-
-
-def _number(value: Any, query: Query) -> int | float | None:
-    if value is None or isinstance(value, int | float):
-        return int(value) if isinstance(value, bool) else value
-    text = value.strip().replace("\N{MINUS SIGN}", "-") if isinstance(value, str) else "?"
-    if not text:
-        return None
-    if _INTEGER.fullmatch(text):
-        return int(text)
-    if _FLOATS[query.decimal].fullmatch(text):
-        return float(text.replace(",", "."))
-    fix = "Fix the field, or pass over such rows with --skip-bad-records N."
-    if query.decimal == "." and _FLOATS[","].fullmatch(text):
-        fix = (
-            "If its comma is a decimal mark, add -p decimal=, and if it parts thousands, remove it."
-        )
-    raise ValueError(f"{value!r:.80} in the column {query.value!r} is not a number.\n{fix}")
-
-
-def _parsed_by_arrow(keys: Any, texts: Any, decimal: str) -> Any:
-    """Return the batch for a column of text, or raise `ArrowInvalid`."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    raw = bytes(texts.buffers()[2] or b"")
-    # Arrow takes "0x1F" and "nan(1)" for numbers.
-    if any(map(raw.__contains__, b"xX(" + b"." * (decimal == ","))):
-        raise pa.ArrowInvalid
-    if decimal == ",":
-        texts = pc.replace_substring(texts, ",", ".")
-    unsigned = pc.ascii_ltrim(texts, "+-") if b"-" in raw or b"+" in raw else texts
-    is_whole = pc.ascii_is_decimal(unsigned)
-    if not is_whole.false_count or not is_whole.true_count:
-        return _one_lane(keys, texts.cast(pa.float64() if is_whole.false_count else pa.int64()))
-    is_whole = is_whole.fill_null(False)
-    integers = texts.filter(is_whole).cast(pa.int64())
-    whole = pc.replace_with_mask(pa.nulls(len(texts), pa.int64()), is_whole, integers)
-    other = pc.if_else(is_whole, None, texts.cast(pa.float64()))
-    return pa.record_batch({"key": keys, "whole": whole, "other": other})
-
-
-def _one_lane(keys: Any, values: Any) -> Any:
-    import pyarrow as pa
-
-    columns = {"whole": pa.nulls(len(keys), pa.int64()), "other": pa.nulls(len(keys), pa.float64())}
-    lane = "whole" if pa.types.is_integer(values.type) else "other"
-    return pa.record_batch({"key": keys} | columns | {lane: values})
-
-
-def _batch(keys: Any, values: list[Any]) -> Any:
-    import pyarrow as pa
-
-    lanes = (
-        ("key", keys, None),
-        ("whole", [value if type(value) is int else None for value in values], pa.int64()),
-        ("other", [None if type(value) is int else value for value in values], pa.float64()),
-    )
-    columns = {}
-    for name, column, kind in lanes:
-        if isinstance(column, list) and (kind or len({*map(type, column)} - {type(None)}) <= 1):
-            with suppress(OverflowError, UnicodeEncodeError):
-                column = pa.array(column, kind)
-        if isinstance(column, list):
-            columns[f"{name}.json"] = pa.array(list(map(json.dumps, column)))
-        else:
-            columns[name] = column
-    return pa.record_batch(columns)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from amr.model.errors import InputError
-from amr.report import html
+from amr.report.html import Viewable
 from amr.report.saving import FilePath, save
 from amr.report.shape import FORMAT, first_flaw
 from amr.report.summary import summarize
@@ -18,7 +18,7 @@ _SHARED = ("traffic", "attempts", "skipped")
 _HINT = "Give an output folder, its _report.json, or a file saved with --report or to_json()."
 
 
-class Report(Mapping[str, Any]):
+class Report(Mapping[str, Any], Viewable):
     """What a run measured, as a read-only mapping: `report["counters"]["shuffle_wire_bytes"]`."""
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
@@ -39,14 +39,6 @@ class Report(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"<amr.Report: {self['seconds']['total']:.3g} s, bottleneck {self['bottleneck']}>"
 
-    def __rich__(self) -> Any:
-        from rich.text import Text
-
-        return Text(str(self))
-
-    def _repr_html_(self) -> str:
-        return html.notebook_view(lambda: self._page(whole=False), self)
-
     @property
     def summary(self) -> str:
         """Two or three sentences that name the bottleneck and the option to try."""
@@ -63,12 +55,7 @@ class Report(Mapping[str, Any]):
             stages = [{name: value for name, value in stages[0].items() if name not in _SHARED}]
         return save(json.dumps(self._fields | {"stages": stages}, allow_nan=False) + "\n", path)
 
-    def to_html(self, path: FilePath | None = None) -> str:
-        """Return one self-contained page, and write it to `path` if one is given."""
-        return save(self._page(whole=True), path)
-
     def _page(self, whole: bool) -> str:
-        html.require_libraries()
         from amr.report.run_page import run_page
 
         return run_page(self, whole)

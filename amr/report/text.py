@@ -73,7 +73,12 @@ def counter_rows(report: Fields) -> Rows:
         for name in COUNTERS
         if (count := report["counters"][name]) or name == "map_input_records"
     ]
-    return rows + [
+    return rows + user_counter_rows(report)
+
+
+def user_counter_rows(report: Fields) -> Rows:
+    """Return the name and the value of each of the user's counters."""
+    return [
         [printable(f"{group}: {name}"), "not finite" if count is None else f"{count:,}"]
         for group, counts in report["user_counters"].items()
         for name, count in counts.items()

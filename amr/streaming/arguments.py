@@ -10,7 +10,8 @@ from typing import Any
 from amr.model.checks import suggest
 from amr.model.errors import UsageError
 from amr.model.job import Job
-from amr.streaming.inputs import HadoopInput, InputFormat, comma_separated
+from amr.streaming.globs import comma_separated
+from amr.streaming.inputs import HadoopInput, InputFormat
 from amr.streaming.jobs import job
 from amr.streaming.parts import Parts
 from amr.streaming.properties import Properties, class_name

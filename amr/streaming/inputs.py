@@ -1,8 +1,6 @@
 """Hadoop's input formats: which files they read, how they cut them, and their records."""
 
-import glob
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
@@ -10,18 +8,17 @@ from typing import Self
 
 from amr.formats.blocks import Span, can_cut, read_blocks, spans
 from amr.formats.lines import Text
-from amr.formats.paths import InputFile, Paths, is_url, list_files, path_texts
+from amr.formats.paths import InputFile, Paths, list_files, path_texts
 from amr.formats.splitting import split_size
 from amr.model.errors import InputError, UsageError
 from amr.model.stores import Chunk, Split, numbered
+from amr.streaming.globs import matches
 from amr.streaming.properties import Properties, class_name
 from amr.streaming.shipping import local_path
 
 _FORMATS = ("TextInputFormat", "KeyValueTextInputFormat", "NLineInputFormat")
 _BLOCK_BYTES = 128 << 20
 _UNREADABLE = (".snappy", ".lz4", ".lzo", ".lzo_deflate")
-_INNER_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
-_MOST_ALTERNATIVES = 10_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ class HadoopInput(Text):
 
     def files(self) -> list[InputFile]:
         """Return the files to read, or raise `InputError`."""
-        files = list_files(chain.from_iterable(map(_matches, self.paths)))
+        files = list_files(chain.from_iterable(map(matches, self.paths)))
         for file in files:
             if file.path.endswith(_UNREADABLE):
                 raise InputError(f"amr cannot decompress {file.name}. Use gzip, bzip2 or zstd.")
@@ -142,49 +139,3 @@ class HadoopInput(Text):
                 columns = {"offset": pa.array(offsets, pa.int64())} | columns
             yield Chunk(pa.record_batch(columns), numbered(block.name, first), block.size_bytes)
             first += len(records)
-
-
-def comma_separated(paths: str) -> list[str]:
-    """Split a list of paths at the commas that are not inside braces."""
-    pieces, depth = [""], 0
-    for character in paths:
-        depth = max(0, depth + (character == "{") - (character == "}"))
-        if character == "," and not depth:
-            pieces.append("")
-        else:
-            pieces[-1] += character
-    return [piece for piece in pieces if piece]
-
-
-def _matches(pattern: str) -> list[str]:
-    if is_url(pattern):
-        return _alternatives(pattern)
-    if os.path.lexists(pattern) or not re.search(r"[*?[{\\]", pattern):
-        return [pattern]
-    found = {
-        match
-        for one in _alternatives(pattern)
-        for match in glob.glob(
-            re.sub(r"\\(.)|\[\^", lambda m: glob.escape(m[1]) if m[1] else "[!", one)
-        )
-        if not os.path.basename(match.rstrip("/")).startswith(("_", "."))
-    }
-    if not found:
-        raise InputError(f"No file matches the input {pattern}.")
-    return sorted(found)
-
-
-def _alternatives(pattern: str) -> list[str]:
-    done, waiting = [], [pattern]
-    while waiting:
-        one = waiting.pop()
-        if braces := _INNER_BRACES.search(one):
-            choices = reversed(braces[1].split(","))
-            waiting += [one[: braces.start()] + choice + one[braces.end() :] for choice in choices]
-        else:
-            done.append(one)
-        if len(done) > _MOST_ALTERNATIVES:
-            raise InputError(
-                f"The input {pattern:.200} has over {_MOST_ALTERNATIVES:,} alternatives. Use a *."
-            )
-    return list(dict.fromkeys(done))

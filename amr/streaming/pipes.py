@@ -20,7 +20,7 @@ from amr.formats.blocks import after_last_line
 from amr.formats.limits import MOST_RECORD_BYTES
 from amr.model.context import beat
 
-MOST_IDLE_STDERR_BYTES = 256 << 20
+_MOST_IDLE_STDERR_BYTES = 256 << 20
 _PIPE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 19
 _TRICKLE_BYTES = 1 << 15
@@ -111,9 +111,9 @@ class Pipes:
                     f"stalled: it read and printed nothing for {timeout_s:g} s. To wait longer, "
                     "raise mapreduce.task.timeout, or print reporter:status: lines to stderr"
                 )
-            if idle_stderr_bytes > MOST_IDLE_STDERR_BYTES:
+            if idle_stderr_bytes > _MOST_IDLE_STDERR_BYTES:
                 raise Misbehaved(
-                    f"flooded stderr: it wrote {MOST_IDLE_STDERR_BYTES >> 20} MiB there "
+                    f"flooded stderr: it wrote {_MOST_IDLE_STDERR_BYTES >> 20} MiB there "
                     "without reading input or printing output"
                 )
             if data:
@@ -155,9 +155,8 @@ class Pipes:
         ends = os.pipe()
         self._open.update(ends)
         if sys.platform == "linux":
-            with suppress(
-                OSError
-            ):  # Past the user's quota of pipe memory, the default size serves.
+            # Past the user's quota of pipe memory, the default size serves.
+            with suppress(OSError):
                 fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         return ends
 

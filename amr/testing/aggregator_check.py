@@ -16,7 +16,8 @@ from amr.records.pickling import pack, unpack
 from amr.tasks.failures import task_error
 from amr.tasks.regrouping import MEAN_FIX, SUBTRACTION_FIX
 from amr.tasks.twins import twin_of
-from amr.testing.answers import Answer, shown, smallest
+from amr.testing.answers import Answer, shown
+from amr.testing.shrinking import smallest
 
 MOST_VALUES = 1000
 _SHUFFLES = 8

@@ -19,9 +19,10 @@ from amr.tasks.regrouping import COUNT_FIX, combined, known_fix, pairs_of
 from amr.tasks.stage import Stage
 from amr.tasks.twins import twin_of
 from amr.testing.aggregator_check import GROUPING_FIX, known_aggregator_fix
-from amr.testing.answers import Answer, shown, smallest
+from amr.testing.answers import Answer, shown
 from amr.testing.rehearsal import Rehearsal
 from amr.testing.settings import PLAIN, Setting, other_settings, plain_setting
+from amr.testing.shrinking import smallest
 from amr.testing.specimens import Specimen, SpecimenSource, splits_of, take_specimens
 
 _OPTIONS = ("params", "reducers", "partition", "skip_bad_records")

@@ -19,6 +19,7 @@ from amr.tasks.map_task import MapAttempt
 from amr.tasks.partition import unplanned_partitioner
 from amr.tasks.reduce_task import run_merge, run_reduce
 from amr.tasks.sampling import plan_partitioner
+from amr.tasks.shuffle_output import Send
 from amr.tasks.spill import Place
 from amr.tasks.stage import Stage
 from amr.tasks.twins import twin_of
@@ -68,10 +69,7 @@ class Rehearsal:
         """Map one split."""
         with self._task("map", index) as worker:
             if worker not in self._open:
-                header, send = (
-                    Header(_RUN, index, next(self._attempts)),
-                    partial(self._send, worker),
-                )
+                header, send = self._sender(worker, index)
                 self._open[worker] = MapAttempt(
                     self._twins[worker], self._partitioner, header, send, self._pulse
                 )
@@ -91,11 +89,8 @@ class Rehearsal:
 
     def _merge(self, partition: int) -> None:
         with self._task("merge", partition) as worker:
-            header, send = (
-                Header(_RUN, partition, next(self._attempts)),
-                partial(self._send, worker),
-            )
             stage, segments = twin_of(self._stage), self._segments(partition, shared=True)
+            header, send = self._sender(worker, partition)
             tally = run_merge(
                 stage, self._partitioner, (partition, 1), segments, header, send, self._pulse
             )
@@ -109,6 +104,9 @@ class Rehearsal:
 
     def _close(self, worker: str) -> None:
         self.outcome.commit(self._open.pop(worker).close(), self._stage.options)
+
+    def _sender(self, worker: str, task: int) -> tuple[Header, Send]:
+        return Header(_RUN, task, next(self._attempts)), partial(self._send, worker)
 
     def _send(self, sender: str, partition: int, frame: bytes) -> None:
         with writing_to(self._stage.scratch):

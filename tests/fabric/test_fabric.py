@@ -15,8 +15,8 @@ def send(mapper, reducer, size, tag=None):
     return Transfer(f"mapper-{mapper}", f"reducer-{reducer}", size, tag)
 
 
-def loaded(network, transfers, mappers=4, reducers=4, **options):
-    fabric = Fabric(network, host_names(mappers, reducers), **options)
+def loaded(network, transfers, mappers=4, reducers=4):
+    fabric = Fabric(network, host_names(mappers, reducers))
     for transfer in transfers:
         fabric.submit(transfer, 0.0)
     return fabric

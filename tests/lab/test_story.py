@@ -4,13 +4,13 @@ import io
 import pytest
 from rich.console import Console
 
-from amr.lab import story
+from amr.lab import demo_text, story
 from amr.model.errors import InputError
 
 
 def test_the_demo_tells_its_story_about_given_files(tmp_path, monkeypatch):
     monkeypatch.setattr(story, "_SLOW_SHUFFLE_S", 0.05)
-    monkeypatch.setattr(story, "_MOST_BYTES", 100_000)
+    monkeypatch.setattr(demo_text, "_MOST_BYTES", 100_000)
     (tmp_path / "a.txt").write_text("".join(f"[bold] [bold] w{n % 50}\n" for n in range(9000)))
     console = Console(file=io.StringIO(), width=100)
     bandwidth, skew = asyncio.run(
