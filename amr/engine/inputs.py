@@ -18,6 +18,7 @@ from amr.model.errors import AmrError, InputError, UsageError
 from amr.model.job import Job
 from amr.model.options import Options
 from amr.model.stores import Source, Split
+from amr.tasks.failures import blaming
 
 
 @dataclass
@@ -50,7 +51,7 @@ async def open_input(
 ) -> Feed:
     """Plan the input. A missing file is refused here, before any worker starts."""
     if _is_paths(given):
-        given = await in_user_thread(partial(job.read or text, given))
+        given = await in_user_thread(partial(_read, job, given))
     if isinstance(given, Result):
         given = given.as_input()
     if isinstance(given, Source):
@@ -83,6 +84,11 @@ def _is_paths(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return bool(given) and all(isinstance(item, os.PathLike) for item in given)
     return isinstance(given, str | os.PathLike)
+
+
+def _read(job: Job, paths: Any) -> Any:
+    with blaming("read failed"):
+        return (job.read or text)(paths)
 
 
 def _plan(source: Source, options: Options) -> list[Split]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
+from amr.formats.decoding import objects_of
 from amr.formats.limits import BLOCK_BYTES
 from amr.formats.paths import InputFile, Paths, open_file, reading
 from amr.formats.rows import refuse_repeats, resolve_column
@@ -64,7 +65,7 @@ class Parquet(FileSource):
         for chunk in self.batches(split):
             batch = chunk.records
             with reading(split.part.file.path):
-                columns = [column.to_pylist() for column in batch.columns]
+                columns = list(map(objects_of, batch.columns))
             yield replace(chunk, records=rows_of(batch.schema.names, columns, len(batch)))
 
     def batches(self, split: Split) -> Iterator[Chunk]:
@@ -116,7 +117,12 @@ def _parquet_file(stored: BinaryIO, file: InputFile) -> Any:
 
     try:
         return pq.ParquetFile(
-            stored, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
+            stored,
+            buffer_size=BLOCK_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            # Spark's timestamps, read as nanoseconds, would wrap outside the years 1677 to 2262.
+            coerce_int96_timestamp_unit="us",
         )
     except pa.ArrowInvalid as error:
         raise InputError(f"{file.name} is not a whole Parquet file: {error}") from None

@@ -31,6 +31,10 @@ def column_hint(error: BaseException, record: Any) -> str:
         return ""
     if found := columns_like(name, record):
         return f"This file spells the column {found[0]!r}, not {name!r}."
+    if columns_like(name, record.values()):
+        return (
+            f"This row holds {name!r} as a value. For a title above the header, pass skip_lines=1."
+        )
     return f"The record's fields are {list(record)!r:.500}."
 
 

@@ -57,6 +57,13 @@ class Batch:
         values = Values.concat([part.values for part in parts])
         return Batch(keys, values, originals, sizes, weights, parts[0].combined)
 
+    @staticmethod
+    def drain(parts: list[Batch]) -> Batch:
+        """Return the batches as one, and let go of them so that they are not held twice."""
+        whole = Batch.concat(parts)
+        parts.clear()
+        return whole
+
     def __len__(self) -> int:
         return len(self.keys)
 

@@ -16,6 +16,7 @@ from amr.records.values import Values
 
 _PROBE_ROWS = 1 << 15
 _HASH_BELOW_DISTINCT_SHARE = 0.7
+_LEAST_REPEATS = 4
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,19 @@ class Groups:
 
 def group(batch: Batch) -> Groups:
     """Group in any order. A hash table wins while it stays small, and sorting when it does not."""
-    probe = batch.keys[:_PROBE_ROWS]
-    if len(pc.unique(probe)) > _HASH_BELOW_DISTINCT_SHARE * len(probe):
-        return Groups.of_sorted(sort(batch))
-    return hashed(batch)
+    return hashed(batch) if _repeats_often(batch.keys) else Groups.of_sorted(sort(batch))
+
+
+def _repeats_often(keys: Array) -> bool:
+    head = keys[:_PROBE_ROWS]
+    if len(pc.unique(head)) <= _HASH_BELOW_DISTINCT_SHARE * len(head):
+        return True
+    if len(keys) < _LEAST_REPEATS * _PROBE_ROWS:
+        return False
+    # Among n rows drawn from k keys, about n * n / 2k are repeats.
+    probe = take(keys, np.arange(_PROBE_ROWS) * (len(keys) // _PROBE_ROWS))
+    repeats = _PROBE_ROWS - len(pc.unique(probe))
+    return _PROBE_ROWS**2 * _LEAST_REPEATS < 2 * repeats * len(keys)
 
 
 def hashed(batch: Batch) -> Groups:

@@ -122,9 +122,10 @@ def _encode_by_class(keys: list[Any], class_of: Callable[[Any], Hashable], depth
     numbers = {name: number for number, name in enumerate(set(classes))}
     codes = np.fromiter(map(numbers.__getitem__, classes), np.int64, len(keys))
     rows = [np.flatnonzero(codes == number) for number in numbers.values()]
+    objects = np.fromiter(keys, object, len(keys))
     parts, special = [], np.zeros(len(keys), bool)
     for chosen in rows:
-        encoded, flags = _encode(list(map(keys.__getitem__, chosen.tolist())), depth)
+        encoded, flags = _encode(objects[chosen].tolist(), depth)
         parts.append(encoded)
         special[chosen] = False if flags is None else flags
     return interleave(parts, rows), special

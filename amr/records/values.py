@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, islice, repeat
 from operator import countOf, itemgetter
 from typing import Any, NamedTuple
@@ -157,8 +157,14 @@ class Values:
 def repeated(value: Any, count: int) -> Column:
     """Return a column that holds one unchanging value many times."""
     if type(value) is int and abs(value) < 2**63:
-        return pa.array(np.full(count, value, np.int64))
+        return _run_of(value, 1 << count.bit_length()).slice(0, count)
     return pa.nulls(count) if value is None else [value] * count
+
+
+@lru_cache(maxsize=4)
+def _run_of(value: int, count: int) -> Array:
+    """The blocks of a counting job share one array, which stays in the processor's cache."""
+    return pa.array(np.full(count, value, np.int64))
 
 
 def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list[Any]]] | None:

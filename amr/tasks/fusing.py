@@ -8,6 +8,8 @@ import builtins
 import inspect
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from itertools import islice
+from operator import length_hint
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -27,14 +29,14 @@ _MOST_STRIDE = 256
 class _Out:
     """All that the rewritten function uses beside the user's own names."""
 
-    __slots__ = ("atoms", "failure", "keys", "len", "list", "room", "stride", "type", "values")
+    __slots__ = ("atoms", "failure", "keys", "list", "room", "stride", "values")
     keys: builtins.list[Any]
     values: builtins.list[Any]
     room: int
     stride: int
 
     def __init__(self) -> None:
-        self.atoms, self.type, self.list, self.len = ATOMS, type, list, len
+        self.atoms, self.list = ATOMS, list
         self.failure: Exception | None = None
 
     def snapshot(self, value: Any) -> Any:
@@ -46,7 +48,7 @@ class _Out:
 
 
 def fused(function: object, items: Iterator[Any]) -> Fill | None:
-    """Return what gathers the pairs of `function(item)` for each item, if it can be fused."""
+    """Return what gathers the pairs of `function(item)` for each item of a list, if it can."""
     plain = function.__func__ if isinstance(function, MethodType) else function
     if not isinstance(plain, FunctionType) or not inspect.isgeneratorfunction(plain):
         return None
@@ -54,7 +56,7 @@ def fused(function: object, items: Iterator[Any]) -> Fill | None:
     if code is None:
         return None
     out = _Out()
-    defaults = (*(plain.__defaults__ or ()), out)
+    defaults = (*(plain.__defaults__ or ()), out, type, len)
     twin = FunctionType(code, plain.__globals__, None, defaults, plain.__closure__)
     twin.__kwdefaults__ = plain.__kwdefaults__
     call = MethodType(twin, function.__self__) if isinstance(function, MethodType) else twin
@@ -81,8 +83,11 @@ def _fill(
 
 
 def _straight(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:
-    for item in items:
-        call(item)
+    while length_hint(items):
+        for item in islice(items, out.stride):
+            call(item)
+            if out.failure:
+                break
         if len(out.keys) >= out.room:
             yield
 

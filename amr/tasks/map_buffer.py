@@ -2,17 +2,21 @@
 
 Pairs gather until the buffer is full, and are then grouped. If combining them pays they become a
 table, and otherwise they are shipped. Tables are merged when they fill half the buffer, and shipped
-if that frees too little.
+if that frees too little. While a kernel's tables stay small, pairs are grouped sooner, in memory
+that is used again and again.
 """
 
 from amr.model.context import Pulse
 from amr.records.batch import Batch
 from amr.records.grouping import group, hashed, sort
 from amr.tasks.combining import Combining
+from amr.tasks.kernels import has_kernel
 from amr.tasks.shuffle_output import ShuffleOutput
 from amr.tasks.stage import Stage, Tally
 
 _EARLY_BYTES = 1 << 19
+_LEAST_WINDOW_BYTES = 8 << 20
+_WINDOW_PER_TABLE = 32
 
 
 class MapBuffer:
@@ -27,6 +31,9 @@ class MapBuffer:
         self._raw: list[Batch] = []
         self._tables: list[Batch] = []
         self._raw_bytes = self._folded = 0
+        self._window_bytes = stage.buffer_bytes
+        if stage.combines and has_kernel(stage.job.reduce):
+            self._window_bytes = _LEAST_WINDOW_BYTES
         network = stage.options.links
         self._may_ship_early = (
             stage.pools_splits and stage.options.combine == "auto" and bool(network)
@@ -40,10 +47,10 @@ class MapBuffer:
         self._raw.append(batch)
         self._raw_bytes += batch.size_bytes
         limit = self._stage.buffer_bytes
-        if self._raw_bytes + self._table_bytes < limit:
+        if self._raw_bytes < min(self._window_bytes, limit - self._table_bytes):
             return
         self._group_raw()
-        if self._table_bytes > limit // 2:
+        if self._table_bytes > min(self._window_bytes, limit // 2):
             self._merge_tables()
             if self._table_bytes > limit // 3:
                 self.flush()
@@ -73,12 +80,14 @@ class MapBuffer:
             return
         self._pulse.beats += 1
         self._raw_bytes = 0
-        groups = group(drain(self._raw))
+        groups = group(Batch.drain(self._raw))
         if self._combining.pays(groups, self._bytes_per_s):
             self._counters["combine_input_records"] += len(groups.values)
             self._folded += len(groups.values)
-            self._tables.append(self._combining.run(groups))
+            self._tables.append(table := self._combining.run(groups))
+            self._window_bytes = max(self._window_bytes, _WINDOW_PER_TABLE * table.size_bytes)
         else:
+            self._window_bytes = self._stage.buffer_bytes
             batch = groups.in_order()
             del groups
             self._output.ship(batch)
@@ -88,13 +97,6 @@ class MapBuffer:
             self._pulse.beats += 1
             # A probe sees only one table's distinct keys, but the shrinking tells of repeats.
             repeats = sum(map(len, self._tables)) < self._folded // 2
-            merged = drain(self._tables).without_empty_rows()
+            merged = Batch.drain(self._tables).without_empty_rows()
             if len(merged):
                 self._tables.append(self._combining.run((hashed if repeats else group)(merged)))
-
-
-def drain(batches: list[Batch]) -> Batch:
-    """Return the batches as one, and let go of them so that they are not held twice."""
-    whole = Batch.concat(batches)
-    batches.clear()
-    return whole

@@ -83,6 +83,8 @@ class Mapping:
     def _map_batch(
         self, function: Callable[[Any], Any], batch: Any, place: Callable[[int], str], first: int
     ) -> Iterator[Output]:
+        counters = self._tally.user_counters
+        before = dict(counters) if self._stage.options.skip_bad_records else {}
         try:
             with blaming(lambda: f"map_batches failed on the batch from {place(first)}"):
                 output = read_output(function(batch))
@@ -92,6 +94,8 @@ class Mapping:
             if len(batch) == 1:
                 set_aside(place(first), error)
                 return
+            counters.clear()  # The halves count these rows again.
+            counters.update(before)
             # Halving finds the bad rows and keeps all the others.
             half = len(batch) // 2
             yield from self._map_batch(function, batch[:half], place, first)

@@ -13,7 +13,6 @@ from amr.records.batch import Batch
 from amr.records.frames import Header, unseal
 from amr.records.grouping import Groups, sort
 from amr.tasks.combining import Combining
-from amr.tasks.map_buffer import drain
 from amr.tasks.spill import Place, SpillFile, opened
 from amr.tasks.stage import Stage, Tally
 
@@ -134,7 +133,7 @@ class Sorter:
 
     def _sorted(self, batches: list[Batch]) -> Batch:
         self._pulse.beats += 1
-        return sort(drain(self.alike(batches)))
+        return sort(Batch.drain(self.alike(batches)))
 
     def _spill(self, batch: Batch) -> None:
         self._file = self._file or SpillFile(self._stage.scratch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from amr.model.context import Context, Pulse, Scope
@@ -45,7 +46,7 @@ class Stage:
     earlier_classes: tuple[type, ...] = ()
     """The classes shipped with the chain's earlier jobs, which the input refers to by token."""
 
-    @property
+    @cached_property
     def combines(self) -> bool:
         """Whether a combiner may run."""
         return self.job.can_combine and self.options.combine != "off" and self.options.reducers > 0
@@ -66,12 +67,12 @@ class Stage:
         """Whether reducers share hot keys, and so send each other their shares before reducing."""
         return self.needs_sample and self.options.partition == "spread"
 
-    @property
+    @cached_property
     def buffer_bytes(self) -> int:
         """How much a worker gathers before it sorts, which takes as much again and more."""
         return self.options.memory_bytes * 3 // 8
 
-    @property
+    @cached_property
     def block_bytes(self) -> int:
         """The size of a segment or of a block of a spill, before compression."""
         return min(max(self.options.memory_bytes // 128, _LEAST_BLOCK_BYTES), _MOST_BLOCK_BYTES)

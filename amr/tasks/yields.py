@@ -8,12 +8,12 @@ other kind of `yield` is declined.
 import ast
 from typing import Any
 
-_OUT = ".out"
-"""The added parameter. No user's name can be spelled with a dot."""
+_ADDED = (".out", ".type", ".len")
+"""The added parameters. A user's name may shadow a built-in, but cannot be spelled with a dot."""
 _SEES_LOCALS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
-# Names in capitals stand for the user's code. Built-ins may be shadowed, so `out` brings them.
+# Names in capitals stand for the user's code. All others get a dot.
 _START = "left = out.stride"
 _KEY = "out.keys.append(KEY)"
 _PAIR = """
@@ -30,13 +30,13 @@ if not left:
 """
 _EACH_A_KEY = """
 items = ITEMS
-if out.type(items) is out.list and out.len(items) < out.room:
+if type(items) is out.list and len(items) < out.room:
     out.keys += items
 """
 
 
 class Appending(ast.NodeTransformer):
-    """Call `rewrite` once. The function then takes a last argument, which `fusing` supplies."""
+    """Call `rewrite` once. The function then needs defaults for `out`, `type` and `len`."""
 
     def __init__(self) -> None:
         self.constant: ast.Constant | None = None
@@ -62,9 +62,9 @@ class Appending(ast.NodeTransformer):
         if len(set(map(ast.dump, values))) == 1 and isinstance(values[0], ast.Constant):
             self.constant = values[0]
         self.generic_visit(definition)
-        definition.body[:0] = _filled(_START, definition.body[0])
-        definition.args.args.append(ast.arg(_OUT))
-        definition.args.defaults.append(ast.Constant(None))
+        if any(isinstance(node, ast.Yield) for node in ast.walk(definition)):
+            definition.body[:0] = _filled(_START, definition.body[0])
+        definition.args.args += map(ast.arg, _ADDED)
         return True
 
     def visit_Expr(self, node: ast.Expr) -> Any:
@@ -116,7 +116,7 @@ def _is_unchanging(value: ast.expr) -> str:
             parts = [f"value[{place}]" for place in range(len(items))]
         case ast.Dict(keys) if keys and all(_is_text(key) for key in keys):
             parts = [f"value[{ast.unparse(key)}]" for key in keys if key]
-    return " and ".join(f"out.type({part}) in out.atoms" for part in parts)
+    return " and ".join(f"type({part}) in out.atoms" for part in parts)
 
 
 def _is_text(node: ast.expr | None) -> bool:

@@ -7,6 +7,7 @@ output and progress to standard error. The exit status is 1 if a run failed or o
 """
 
 import argparse
+import compileall
 import json
 import platform
 import shutil
@@ -21,6 +22,7 @@ from typing import Any
 
 import psutil  # type: ignore[import-untyped]
 
+import amr
 from scripts.benchmark import data, tables
 from scripts.benchmark.answers import Answer, answer_in
 from scripts.benchmark.cases import CASES, GROUPS, RIVALS, THROTTLED_LINK, WORKERS, Case
@@ -154,6 +156,9 @@ def main() -> int:
             data.ensure(case.data, args.scale, args.data.resolve())
     if args.prepare:
         return 0
+    # pip has compiled the peers. A checkout that may not write bytecode would compile on every run.
+    for folder in (*amr.__path__, Path(__file__).parent):
+        compileall.compile_dir(folder, quiet=1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     setting, status = _setting(args), 130
     results: dict[str, dict[str, list[Run]]] = {}

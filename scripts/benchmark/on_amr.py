@@ -60,6 +60,8 @@ def _source(case: Case, folder: str) -> Any:
         return amr.union(
             users=amr.text(f"{folder}/users.txt"), sales=amr.text(f"{folder}/sales.txt")
         )
+    if case.data.format == "parquet":
+        return amr.parquet(folder, columns=["user", "price"])  # As its peers do.
     if case.data.kind == "sales" and case.data.format != "txt":
         return getattr(amr, case.data.format)(folder)
     return folder

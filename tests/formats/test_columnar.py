@@ -1,3 +1,5 @@
+from datetime import datetime
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -61,3 +63,10 @@ def test_probes_reach_the_whole_of_one_sorted_row_group(path):
     sample = [row["n"] for probe in probes for row in source.read(probe)]
     assert len(sample) < 2000
     assert {n // 10_000 for n in sample} == set(range(10))
+
+
+def test_sparks_timestamps_do_not_wrap(tmp_path):
+    rows = [{"at": datetime(9999, 12, 31)}, {"at": datetime(1500, 1, 1, 1, 1, 1, 1)}]
+    path, table = tmp_path / "spark.parquet", pa.Table.from_pylist(rows)
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert records_of(parquet(path)) == rows_of(parquet(path)) == rows
