@@ -35,9 +35,9 @@ def decompressed(file: BinaryIO, codec: str, piece_bytes: int) -> Iterator[bytes
     if codec == "xz":
         return _unxz(file, piece_bytes)
     if codec == "gz":
-        import gzip
+        from isal import igzip  # Nearly three times as fast as zlib.
 
-        return iter(partial(gzip.GzipFile(fileobj=file, mode="rb").read, piece_bytes), b"")
+        return iter(partial(igzip.GzipFile(fileobj=file, mode="rb").read, piece_bytes), b"")
     # zstandard's readers take a cut file for a whole one, and bz2's ignores a damaged later member.
     import pyarrow as pa
 

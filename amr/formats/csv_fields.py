@@ -145,8 +145,12 @@ def _lengths(column: Any) -> Any:
 
 
 def _may_hold_blank_row(columns: list[Any]) -> bool:
+    import numpy as np
     import pyarrow.compute as pc
 
+    firsts = np.frombuffer(columns[0].buffers()[2] or b" ", np.uint8)
+    if _lengths(columns[0]).all() and firsts.min() > ord(" "):
+        return False
     blank = True
     for column in columns:
         starts_blank = pc.less(column, "!")

@@ -35,7 +35,7 @@ class Csv(FileSource):
         block_bytes = min(max(split_bytes // 8, 1), BLOCK_BYTES)
         starts = [0]
         for start in self._record_starts(Span(file, 0, file.size_bytes), block_bytes):
-            if start - starts[-1] >= split_bytes:
+            if start // split_bytes > starts[-1] // split_bytes:
                 starts.append(start)
         return spans(file, starts[1:])
 

@@ -17,6 +17,7 @@ from amr.records.values import Values
 _PROBE_ROWS = 1 << 15
 _HASH_BELOW_DISTINCT_SHARE = 0.7
 _LEAST_REPEATS = 4
+_MOST_PROBED_PIECES = 64
 
 
 @dataclass(frozen=True)
@@ -74,26 +75,33 @@ class Groups:
         return Batch(self.keys, values, self.originals, sizes, self.weights, combined)
 
 
-def group(batch: Batch) -> Groups:
-    """Group in any order. A hash table wins while it stays small, and sorting when it does not."""
-    return hashed(batch) if _repeats_often(batch.keys) else Groups.of_sorted(sort(batch))
+def group(parts: list[Batch]) -> Groups:
+    """Drain batches into groups, in any order. Hashing wins where keys repeat, else sorting."""
+    if _repeats_often([part.keys for part in parts]):
+        return hashed(parts)
+    return Groups.of_sorted(sort(Batch.drain(parts)))
 
 
-def _repeats_often(keys: Array) -> bool:
+def _repeats_often(pieces: list[Array]) -> bool:
+    keys = pa.chunked_array(pieces)
     head = keys[:_PROBE_ROWS]
     if len(pc.unique(head)) <= _HASH_BELOW_DISTINCT_SHARE * len(head):
         return True
     if len(keys) < _LEAST_REPEATS * _PROBE_ROWS:
         return False
+    pieces = pieces[:: len(pieces) // _MOST_PROBED_PIECES + 1]
+    stride = sum(map(len, pieces)) // _PROBE_ROWS + 1
+    probe = pa.chunked_array([piece[::stride] for piece in pieces])
     # Among n rows drawn from k keys, about n * n / 2k are repeats.
-    probe = take(keys, np.arange(_PROBE_ROWS) * (len(keys) // _PROBE_ROWS))
-    repeats = _PROBE_ROWS - len(pc.unique(probe))
-    return _PROBE_ROWS**2 * _LEAST_REPEATS < 2 * repeats * len(keys)
+    repeats = len(probe) - len(pc.unique(probe))
+    return len(probe) ** 2 * _LEAST_REPEATS < 2 * repeats * len(keys)
 
 
-def hashed(batch: Batch) -> Groups:
-    """Group by hashing."""
-    keys, codes = number_distinct(batch.keys)
+def hashed(parts: list[Batch]) -> Groups:
+    """Drain batches into groups by hashing. Their keys are never copied into one column."""
+    keys, codes = number_distinct([part.keys for part in parts])
+    parts[:] = [replace(part, keys=pa.nulls(len(part))) for part in parts]
+    batch = Batch.drain(parts)
     count = len(keys)
     if batch.sizes is None and batch.weights is None:
         weights = np.bincount(codes, minlength=count)

@@ -2,22 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from amr.model.errors import AmrError
-
-
-class Task(NamedTuple):
-    """One try, counted from 1, at a "sample", "map", "merge" or "reduce" task."""
-
-    kind: str
-    index: int  # type: ignore[assignment]
-    attempt: int
-
-    @property
-    def name(self) -> str:
-        """The name that users see, such as "map-3"."""
-        return f"{self.kind}-{self.index}"
+from amr.runtime.messages import Task as Task
 
 
 @dataclass(frozen=True)

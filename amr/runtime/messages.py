@@ -8,6 +8,19 @@ from typing import Any, NamedTuple
 import msgpack
 
 
+class Task(NamedTuple):
+    """One try, counted from 1, at a "sample", "map", "merge" or "reduce" task."""
+
+    kind: str
+    index: int  # type: ignore[assignment]
+    attempt: int
+
+    @property
+    def name(self) -> str:
+        """The name that users see, such as "map-3"."""
+        return f"{self.kind}-{self.index}"
+
+
 class Surroundings(NamedTuple):
     """Driver to spawner: what this run's workers inherit."""
 

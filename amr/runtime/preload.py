@@ -48,7 +48,7 @@ def _warm_up() -> None:
     from amr.records.values import Values
 
     for keys in (["a", "b"] * 10, [1, (2, "c")] * 10):
-        batch = group(Batch.of(keys, Values.of([1] * 20))).in_order()
+        batch = group([Batch.of(keys, Values.of([1] * 20))]).in_order()
         decode_batch(encode_batch(batch, 1)[0]).groups()
 
 

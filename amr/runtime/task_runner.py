@@ -13,8 +13,8 @@ from amr.records.frames import Header
 from amr.records.pickling import pack, unpack
 from amr.runtime import messages as m
 from amr.runtime.black_box import BlackBox
-from amr.runtime.decisions import Task
 from amr.runtime.inbox import Inbox
+from amr.runtime.messages import Task
 from amr.runtime.outbox import Outbox, Wiring
 from amr.tasks.failures import blaming
 from amr.tasks.map_task import MapAttempt

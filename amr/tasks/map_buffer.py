@@ -80,7 +80,7 @@ class MapBuffer:
             return
         self._pulse.beats += 1
         self._raw_bytes = 0
-        groups = group(Batch.drain(self._raw))
+        groups = group(self._raw)
         if self._combining.pays(groups, self._bytes_per_s):
             self._counters["combine_input_records"] += len(groups.values)
             self._folded += len(groups.values)
@@ -99,4 +99,4 @@ class MapBuffer:
             repeats = sum(map(len, self._tables)) < self._folded // 2
             merged = Batch.drain(self._tables).without_empty_rows()
             if len(merged):
-                self._tables.append(self._combining.run((hashed if repeats else group)(merged)))
+                self._tables.append(self._combining.run((hashed if repeats else group)([merged])))

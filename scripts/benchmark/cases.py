@@ -83,9 +83,12 @@ def _main(case: Case, of_duckdb: float) -> Case:
 
 
 def _wire(case: Case, at_least: float) -> Case:
-    over, under = "hadoop-deflate", "amr-throttled"
-    ratio = Ratio(f"bytes: {over} / {under}", (over,), under, at_least, measure="wire_bytes")
-    return replace(case, name=f"wire-{case.name}", engines=(under, over), ratios=(ratio,))
+    under, goals = "amr-throttled", {"hadoop-deflate": at_least, "hadoop-deflate-tuned": 1}
+    ratios = tuple(
+        Ratio(f"bytes: {over} / {under}", (over,), under, goal, measure="wire_bytes")
+        for over, goal in goals.items()
+    )
+    return replace(case, name=f"wire-{case.name}", engines=(under, *goals), ratios=ratios)
 
 
 def _interface(case: Case) -> Case:

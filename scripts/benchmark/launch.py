@@ -142,21 +142,22 @@ class Launcher:
         assert case.data is not None
         size_bytes = sum(path.stat().st_size for path in source.iterdir())
         # As on a cluster, splits are at most 128 MiB; and there is one for each worker.
+        # Only "hadoop-deflate" keeps the local default of 32 MiB.
         splits = WORKERS * (size_bytes // (WORKERS << 27) + 1)
         split_bytes = size_bytes // splits + 1
         folder = tempfile.mkdtemp(dir=self._scratch)
+        sizes = ("minsize", "maxsize") if engine != "hadoop-deflate" else ()
         return {
+            **{f"mapreduce.input.fileinputformat.split.{size}": split_bytes for size in sizes},
             "hadoop.tmp.dir": folder,
             "mapreduce.jobtracker.staging.root.dir": folder,
             "mapreduce.local.map.tasks.maximum": WORKERS,
             "mapreduce.local.reduce.tasks.maximum": WORKERS,
             "mapreduce.job.reduces": case.reducers,
-            "mapreduce.input.fileinputformat.split.minsize": split_bytes,
-            "mapreduce.input.fileinputformat.split.maxsize": split_bytes,
             # The default would round every time up to five seconds.
             "mapreduce.client.completion.pollinterval": 20,
             # Its codec is deflate by default.
-            "mapreduce.map.output.compress": str(engine == "hadoop-deflate").lower(),
+            "mapreduce.map.output.compress": str("deflate" in engine).lower(),
             "benchmark.small.files": str(case.data.files > FEW_FILES).lower(),
         }
 

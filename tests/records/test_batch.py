@@ -1,5 +1,6 @@
 import os
 import random
+from itertools import pairwise
 
 import pyarrow as pa
 import pytest
@@ -46,7 +47,7 @@ def test_sort_is_stable_and_finds_every_group(seed):
 @given(st.permutations([1.0, True, 1, 2.0, 2.0, False, -0.0] * 2))
 def test_the_key_that_stands_for_a_group_ignores_arrival_order(keys):
     batch = Batch.of(list(keys), Values.of([0] * len(keys)))
-    for grouped in (sort(batch), sort(group(batch).arranged())):
+    for grouped in (sort(batch), sort(group([batch]).arranged())):
         assert repr(grouped.user_keys()) == "[False, 1, 2.0]"
 
 
@@ -78,6 +79,9 @@ def test_numbering_tells_every_key_apart(longest):
     pool = [bytes(rng.choices(b"\0\1\x08a", k=rng.randint(0, longest))) for _ in range(20_000)]
     pool += [key + b"\0" * extra for key in pool[:300] for extra in (1, 8, 256)]
     keys = rng.choices(pool, k=50_000)
-    distinct, codes = number_distinct(pa.array([b"x", *keys], pa.large_binary())[1:])
+    column = pa.array([b"x", *keys], pa.large_binary())
+    distinct, codes = number_distinct(
+        [column[start:stop] for start, stop in pairwise([1, 2, 2, 500, 9000, 9001, None])]
+    )
     assert len(distinct) == len(set(keys))
     assert distinct.take(codes).to_pylist() == keys
