@@ -25,7 +25,7 @@ import psutil
 import uvloop
 
 import amr
-from amr.model.options import PARTITIONERS
+from amr.tasks.partitioner_names import FIXED, SAMPLED
 
 HANG_S = 120
 MOST_SIGNALS = 6
@@ -84,7 +84,8 @@ class Case:
 
 
 def draw_case(rng, number):
-    partition = (*PARTITIONERS, "function")[number % (len(PARTITIONERS) + 1)]
+    partitions = (*FIXED, *SAMPLED, "function")
+    partition = partitions[number % len(partitions)]
     job = rng.choice(["sum", "combiner"] if partition == "spread" else list(JOBS))
     options = {
         "mappers": rng.randint(1, 3),

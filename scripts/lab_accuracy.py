@@ -2,18 +2,19 @@
 
 import argparse
 import asyncio
-import random
+import os
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
 import numpy as np
-from lab_traffic import PATTERNS, shuffle
+from lab_traffic import PATTERNS, count, shuffle
 
 import amr
 from amr.fabric.fluid import finish_s
 from amr.fabric.topology import Topology
-from amr.lab.findings import typical
 from amr.model.network import host_names
 from amr.model.units import format_size
 
@@ -55,13 +56,15 @@ async def emulator(engine, arguments):
         )
 
 
-def write_text(folder):
-    rng = random.Random(0)
-    words = [f"word{rank}" for rank in range(50_000)]
-    weights = np.cumsum(1 / np.arange(1, len(words) + 1)).tolist()
-    for number in range(8):
-        lines = (" ".join(rng.choices(words, cum_weights=weights, k=12)) for _ in range(25_000))
-        Path(folder, f"{number}.txt").write_text("\n".join(lines))
+def write_text(folder, files):
+    """Write files of 1.2 million words each."""
+    rng = np.random.default_rng(0)
+    words = np.array([f"word{rank}" for rank in range(50_000)], object)
+    weights = 1 / np.arange(1, len(words) + 1)
+    for number in range(files):
+        lines = rng.choice(words, (100_000, 12), p=weights / weights.sum()).tolist()
+        Path(folder, f"{number}.txt").write_text("\n".join(map(" ".join, lines)))
+    return sorted(Path(folder).iterdir())
 
 
 def words_of(line):
@@ -69,33 +72,84 @@ def words_of(line):
         yield word, 1
 
 
+WORDS = amr.Job(map=words_of, reduce=amr.Sum())
+ROUNDS = 5
+
+
+def prediction_row(cells, recorded, real, **target):
+    predicted = median(amr.predict(report, **target).seconds for report in recorded)
+    times_s = [report["seconds"]["total"] for report in real]
+    error = predicted / median(times_s) - 1
+    return row(
+        *cells,
+        f"{predicted:.2f}",
+        f"{median(times_s):.2f} ({min(times_s):.2f} to {max(times_s):.2f})",
+        f"{error:+.1%}",
+        met=abs(error) <= 0.1,
+    )
+
+
 async def prediction(engine, arguments):
     """From one recorded run, the time on another network is within 10% of a real run there."""
     header("Combine", "Recorded on", "Predicted for", "Predicted (s)", "Measured (s)", "Error")
-    job = amr.Job(map=words_of, reduce=amr.Sum())
-    racks = amr.Network("10Mbit/s", racks=2, oversubscription=8, latency="20ms")
+    racks = amr.Network("16Mbit/s", racks=2, oversubscription=8, latency="20ms")
     slow_host = amr.Network("1Gbit/s", links={"reducer-1": "2Mbit/s"})
     with tempfile.TemporaryDirectory() as folder:
-        write_text(folder)
+        write_text(folder, 16)
         for combine, networks in (
             ("off", [None, "2Mbit/s", racks, slow_host]),
             ("node", [None, "1Mbit/s"]),
         ):
             table = await amr.compare(
-                job, folder, engine=engine, combine=combine, network=networks, repeat=5, check=False
+                WORDS,
+                folder,
+                engine=engine,
+                combine=combine,
+                network=networks,
+                repeat=ROUNDS,
+                check=False,
             )
-            reports = [typical(setting["reports"]) for setting in table.rows]
             for source, target in [(0, n) for n in range(1, len(networks))] + [(1, 0)]:
-                predicted = amr.predict(reports[source], network=networks[target]).seconds
-                measured = reports[target]["seconds"]["total"]
-                yield row(
-                    combine,
-                    *(networks[n] or "full speed" for n in (source, target)),
-                    f"{predicted:.2f}",
-                    f"{measured:.2f}",
-                    f"{predicted / measured - 1:+.1%}",
-                    met=abs(predicted / measured - 1) <= 0.1,
+                yield prediction_row(
+                    (combine, *(networks[n] or "full speed" for n in (source, target))),
+                    *(table.rows[n]["reports"] for n in (source, target)),
+                    network=networks[target],
                 )
+
+
+async def clusters(engine, arguments):
+    """Predictions for more input, more hosts and a core per worker are within 10% of real runs."""
+    header("Recorded", "Predicted for", "Predicted (s)", "Measured (s)", "Error")
+    with tempfile.TemporaryDirectory() as folder:
+        files = write_text(folder, 32)
+        # Sixteen hosts on a few cores stand for a cluster only if they have little to compute.
+        light = amr.Job(reduce=count), amr.zipf(120_000, 120_000, exponent=0.5, value_bytes=100)
+        many = {"mappers": 8, "reducers": 8, "network": "4Mbit/s"}
+        runs = {
+            "half": (WORDS, files[:16], {"combine": "off"}),
+            "all": (WORDS, files, {"combine": "off"}),
+            "few": (*light, {"split_size": "200kB"}),
+            "many": (*light, {"split_size": "200kB", **many}),
+        }
+        reports = defaultdict(list)
+        cores = os.sched_getaffinity(0)
+        # An engine's workers keep the cores that this process had when it was opened.
+        os.sched_setaffinity(0, {min(cores)})
+        async with amr.Engine(mappers=2, reducers=2) as cramped:
+            for _ in range(ROUNDS):
+                os.sched_setaffinity(0, {min(cores)})
+                reports["cramped"].append(
+                    (await cramped.run(WORDS, files[:16], combine="off")).report
+                )
+                os.sched_setaffinity(0, cores)
+                for name, (job, source, options) in runs.items():
+                    reports[name].append((await engine.run(job, source, **options)).report)
+    for cells, source, target, change in (
+        (("19 M words", "38 M words"), "half", "all", {"scale": 2}),
+        (("2 x 2 hosts at full speed", "8 x 8 at 4 Mbit/s"), "few", "many", many),
+        (("one core", "a core per worker"), "cramped", "half", {"core_per_worker": True}),
+    ):
+        yield prediction_row(cells, reports[source], reports[target], **change)
 
 
 async def skew(engine, arguments):
@@ -177,7 +231,7 @@ async def auto(engine, arguments):
             )
 
 
-CHECKS = {check.__name__: check for check in (emulator, prediction, skew, ranges, auto)}
+CHECKS = {check.__name__: check for check in (emulator, prediction, clusters, skew, ranges, auto)}
 
 
 async def measure(arguments):

@@ -58,10 +58,11 @@ def run(
     from amr.cli.loading import load_job
     from amr.cli.running import run_and_report
     from amr.model.options import Options
+    from amr.tasks.partitioner_names import check_partition
 
     with workspace() as space:
         options = options_of(flags)
-        Options.of(options)
+        check_partition(Options.of(options).partition)
         loaded = load_job(job, options.get("params", {}), encoding)
         with opened_input(inputs, space) as source:
             run_and_report(loaded, source, options, report, inline=inline, quiet=quiet)

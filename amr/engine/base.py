@@ -16,6 +16,7 @@ from amr.model.errors import UsageError
 from amr.model.events import Event, Progress
 from amr.model.job import Job
 from amr.model.options import Options
+from amr.tasks.partitioner_names import check_partition
 
 
 class Run:
@@ -65,7 +66,7 @@ class BaseEngine(ABC):
     """Runs jobs. Its keyword arguments are the defaults of its runs."""
 
     def __init__(self, **defaults: Any) -> None:
-        Options.of(defaults)
+        check_partition(Options.of(defaults).partition)
         self._defaults = defaults
 
     async def run(self, job: Job, source: Any, **options: Any) -> Result:

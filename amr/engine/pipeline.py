@@ -22,6 +22,7 @@ from amr.model.options import Options
 from amr.model.stores import Sink
 from amr.records.pickling import shipped_classes
 from amr.report.figures import build_report
+from amr.tasks.partitioner_names import check_partition
 from amr.tasks.stage import Stage, Step
 
 Plan = list[tuple[Job, Options]]
@@ -38,6 +39,8 @@ def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> 
         chosen = {**given, **own}
         chosen["partition"] = chosen.get("partition") or one.partition or defaults.get("partition")
         options = Options.of({**defaults, **chosen})
+        check_partition(one.partition)
+        check_partition(options.partition)
         if options.partition == "spread" and not one.can_combine:
             raise UsageError(
                 'partition="spread" merges the shares of a hot key, so it needs an aggregator or a '

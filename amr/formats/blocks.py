@@ -37,6 +37,11 @@ class Span:
         """Return the split that reads this span."""
         return Split(self, self.end - self.start, self.file.name)
 
+    def splits(self, starts: Iterable[int]) -> list[Split]:
+        """Return the splits that cover this span, given where all but the first start."""
+        edges = pairwise([self.start, *starts, self.end])
+        return [Span(self.file, start, end).split() for start, end in edges]
+
 
 @dataclass
 class Block:
@@ -94,10 +99,9 @@ def can_cut(file: InputFile, encoding: Encoding) -> bool:
     return file.seekable and not encoding.transcoded and not file.codec
 
 
-def spans(file: InputFile, starts: Iterable[int]) -> list[Split]:
-    """Return the splits that cover a file, given where all but the first start."""
-    edges = pairwise([0, *starts, file.size_bytes])
-    return [Span(file, start, end).split() for start, end in edges]
+def whole(file: InputFile) -> Split:
+    """Return the split that reads all of a file."""
+    return Span(file, 0, file.size_bytes).split()
 
 
 def read_blocks(

@@ -37,7 +37,8 @@ def decompressed(file: BinaryIO, codec: str, piece_bytes: int) -> Iterator[bytes
     if codec == "gz":
         from isal import igzip  # Nearly three times as fast as zlib.
 
-        return iter(partial(igzip.GzipFile(fileobj=file, mode="rb").read, piece_bytes), b"")
+        reader = igzip.GzipFile(fileobj=file, mode="rb")  # type: ignore[no-untyped-call]
+        return iter(partial(reader.read, piece_bytes), b"")
     # zstandard's readers take a cut file for a whole one, and bz2's ignores a damaged later member.
     import pyarrow as pa
 

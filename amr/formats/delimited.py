@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
-from amr.formats.blocks import Block, Span, can_cut, read_blocks, spans
+from amr.formats.blocks import Block, Span, can_cut, read_blocks, whole
 from amr.formats.csv_fields import Converter, converted, string_columns
 from amr.formats.csv_layout import Layout, Reading, layout_of
 from amr.formats.decoding import Encoding
@@ -29,15 +29,20 @@ class Csv(FileSource):
 
     def cut(self, file: InputFile, split_bytes: int) -> list[Split]:
         """Cut a file between records. Finding them takes one quick pass over its quotes."""
-        if file.size_bytes <= split_bytes or not self._can_cut(file):
-            return spans(file, ())
+        return self.recut(whole(file), split_bytes)
+
+    def recut(self, split: Split, split_bytes: int) -> list[Split]:
+        """Cut a run of records."""
+        span: Span = split.part
+        if split.size_bytes <= split_bytes or not self._can_cut(span.file):
+            return [split]
         # Blocks end a little short of their size, so each split is made of several.
         block_bytes = min(max(split_bytes // 8, 1), BLOCK_BYTES)
-        starts = [0]
-        for start in self._record_starts(Span(file, 0, file.size_bytes), block_bytes):
-            if start // split_bytes > starts[-1] // split_bytes:
+        starts = [span.start]
+        for start in self._record_starts(span, block_bytes):
+            if (start - span.start) // split_bytes > (starts[-1] - span.start) // split_bytes:
                 starts.append(start)
-        return spans(file, starts[1:])
+        return span.splits(starts[1:])
 
     def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
         """Return short runs of records from all over a split."""

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 from zlib import crc32
 
 from amr.formats.compression import codec_named, compressing
@@ -14,9 +13,10 @@ from amr.formats.parquet_parts import PARQUET_CODECS, ParquetPart, common_schema
 from amr.formats.paths import REPORT, SUCCESS, Path, is_url, path_text, shown
 from amr.formats.read_back import KEPT_TYPES, WrittenPairs, lost_types
 from amr.formats.spelling import Unwritable
+from amr.model.checks import check_choice
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError
-from amr.model.stores import Sink, Source, gather
+from amr.model.stores import BlockSink, Source
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Receipt:
     lost_types: frozenset[str] = frozenset()
 
 
-class Files(Sink):
+class Files(BlockSink):
     """Output to a folder or URL as "text", "jsonl", "csv" or "parquet" parts.
 
     `compression` is None, "gz", "bz2", "xz" or "zst". The folder appears whole or not at all.
@@ -42,8 +42,7 @@ class Files(Sink):
         self._claimed: Folder | None = None
         self._lost_types: set[str] = set()
         self._report_crc = 0
-        if format not in (*LINE_FORMATS, "parquet"):
-            raise UsageError(f'format={format!r} is not "text", "jsonl", "csv" or "parquet".')
+        check_choice(format, "format", [*LINE_FORMATS, "parquet"])
         if format == "parquet" and self.compression not in PARQUET_CODECS:
             raise UsageError(f'Parquet has no compression={compression!r}. Use "zst" or "gz".')
 
@@ -70,11 +69,6 @@ class Files(Sink):
     def leftovers(self) -> Sequence[str]:
         """Return the hidden folder, if it is local."""
         return [self._claimed.staging] if isinstance(self._claimed, LocalFolder) else []
-
-    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Receipt:
-        """Stage one part from single pairs."""
-        blocks = (Pairs(*map(list, zip(*block, strict=True))) for block in gather(pairs))
-        return self.write_blocks(part, attempt, blocks)[0]
 
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Receipt, int]:
         """Stage one part. What `blocks` raises, which may come from user code, passes through."""

@@ -14,13 +14,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
+from amr.formats.compression import CODECS
 from amr.formats.disk import EagerFile, exchange, sync
+from amr.formats.line_parts import LINE_FORMATS
 from amr.formats.paths import REPORT, SUCCESS, filesystem, is_url, shown
 from amr.model.errors import OutputError
 
-_PART = re.compile(
-    r"part-(?:[mr]-)?\d{5,}(?:\.(?:jsonl|csv|parquet))?(?:\.(?:gz|bz2|xz|zst|deflate))?"
-)
+_SUFFIXES = "|".join([*(re.escape(form.suffix) for form in LINE_FORMATS.values()), r"\.parquet"])
+_PART = re.compile(rf"part-(?:[mr]-)?\d{{5,}}(?:{_SUFFIXES})(?:\.(?:{'|'.join(CODECS)}))?")
 _DESKTOP_LITTER = ".DS_Store"
 
 

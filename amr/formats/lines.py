@@ -4,7 +4,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from amr.formats.blocks import Block, Span, can_cut, read_blocks, spans, with_line_feeds
+from amr.formats.blocks import Block, Span, can_cut, read_blocks, whole, with_line_feeds
 from amr.formats.decoding import Encoding
 from amr.formats.paths import InputFile, Paths
 from amr.formats.splitting import FileSource, spread
@@ -21,8 +21,14 @@ class LineSource(FileSource):
 
     def cut(self, file: InputFile, split_bytes: int) -> list[Split]:
         """Cut a file without reading it."""
-        cuttable = can_cut(file, self.encoding)
-        return spans(file, range(split_bytes, file.size_bytes, split_bytes) if cuttable else ())
+        return self.recut(whole(file), split_bytes)
+
+    def recut(self, split: Split, split_bytes: int) -> list[Split]:
+        """Cut a span of a file without reading it."""
+        span: Span = split.part
+        if split.size_bytes <= split_bytes or not can_cut(span.file, self.encoding):
+            return [split]
+        return span.splits(range(span.start + split_bytes, span.end, split_bytes))
 
     def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
         """Return short spans from all over a split."""

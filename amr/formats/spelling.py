@@ -71,23 +71,18 @@ def json_texts(column: Column) -> Any:
         return pc.cast(pa.array(escaped), pa.large_binary())
 
 
-def joined(*columns: Any, between: bytes = b"", nulls: str = "emit_null") -> Any:
+def joined(*columns: Any) -> Any:
     """Join `large_binary` columns and constant bytes, row by row."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+    from amr.records.arrays import join  # The driver must not load Arrow.
 
-    parts = [
-        pa.scalar(part, pa.large_binary()) if isinstance(part, bytes) else part
-        for part in (*columns, between)
-    ]
-    return pc.binary_join_element_wise(*parts, null_handling=nulls)
+    return join(*columns)
 
 
-def content(texts: Any) -> Any:
+def content(texts: Any) -> memoryview:
     """Return the bytes of a `large_binary` column, end to end, without a copy."""
-    _, offsets, data = texts.buffers()
-    ends = memoryview(offsets).cast("B")[: 8 * (texts.offset + len(texts) + 1)].cast("q")
-    return memoryview(data or b"")[ends[texts.offset] : ends[-1]]
+    from amr.records.arrays import used_bytes
+
+    return used_bytes(texts).data
 
 
 def holds_any(texts: Any, characters: bytes) -> bool:

@@ -13,6 +13,7 @@ T = TypeVar("T")
 _LEAST_SPLIT_BYTES = 1 << 20
 _MOST_SPLIT_BYTES = 32 << 20
 _SPLITS_PER_MAPPER = 6
+_LAST_PIECES = 4
 
 
 def split_size(split_bytes: int | None, total_bytes: int, mappers: int) -> int:
@@ -52,7 +53,16 @@ class FileSource(BlockSource):
         """List the files and cut them."""
         files = list_files(self.paths)
         size_bytes = split_size(split_bytes, sum(file.size_bytes for file in files), mappers)
-        return [split for file in files for split in self.cut(file, size_bytes)]
+        splits = [split for file in files for split in self.cut(file, size_bytes)]
+        if not split_bytes and mappers > 1 and size_bytes >= _LAST_PIECES * _LEAST_SPLIT_BYTES:
+            # Short tasks at the end let the mappers finish together.
+            piece_bytes = size_bytes // _LAST_PIECES
+            splits[-mappers:] = [p for s in splits[-mappers:] for p in self.recut(s, piece_bytes)]
+        return splits
+
+    def recut(self, split: Split, split_bytes: int) -> list[Split]:
+        """Return one of `cut`'s splits in smaller pieces, where that is cheap."""
+        return [split]
 
     @abstractmethod
     def cut(self, file: InputFile, split_bytes: int) -> Iterable[Split]:

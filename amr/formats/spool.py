@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
+from amr.formats.splitting import split_size
 from amr.model.columns import Pairs, as_list
 from amr.model.errors import writing_to
-from amr.model.stores import Chunk, Sink, Source, Split, gather, numbered
+from amr.model.stores import BlockSink, Chunk, Source, Split, numbered
 from amr.records.pickling import pack, unpack
 
 SPLIT_BYTES = 1 << 20
@@ -62,9 +63,7 @@ class SpoolSource(Source):
 def splits_of(parts: Sequence[Written], split_bytes: int | None, mappers: int) -> list[Split]:
     """Return splits over the parts that an earlier job of a chain wrote."""
     total_bytes = sum(sum(part.block_bytes) for part in parts)
-    split_bytes = split_bytes or min(
-        max(SPLIT_BYTES, total_bytes // (4 * mappers)), 32 * SPLIT_BYTES
-    )
+    split_bytes = split_size(split_bytes, total_bytes, mappers)
     splits = []
     for path, part, block_bytes, block_pairs in parts:
         offsets, firsts = [0, *accumulate(block_bytes)], list(accumulate(block_pairs, initial=1))
@@ -81,15 +80,11 @@ def splits_of(parts: Sequence[Written], split_bytes: int | None, mappers: int) -
 
 
 @dataclass(frozen=True)
-class SpoolSink(Sink):
+class SpoolSink(BlockSink):
     """Writes parts into a run's scratch folder, where the receipts alone say which ones count."""
 
     folder: str
     stage: int
-
-    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Written:
-        blocks = (Pairs(*map(list, zip(*held, strict=True))) for held in gather(pairs))
-        return self.write_blocks(part, attempt, blocks)[0]
 
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Written, int]:
         written = Written(os.path.join(self.folder, f"{self.stage}-{part}-{attempt}"), part, [], [])

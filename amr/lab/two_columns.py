@@ -74,6 +74,10 @@ class TwoColumns(FileSource):
         """Cut a file as its format does."""
         return list(self._readers[self._format(file)].cut(file, split_bytes))
 
+    def recut(self, split: Split, split_bytes: int) -> list[Split]:
+        """Cut a split as its format does."""
+        return self._readers[self._format(split.part.file)].recut(split, split_bytes)
+
     def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
         """Sample a split as its format does."""
         return self._readers[self._format(split.part.file)].probes(split, count, size_bytes)

@@ -12,7 +12,7 @@ from amr.model.aggregators import Aggregator
 from amr.model.checks import explains_arguments
 from amr.model.columns import Pairs
 from amr.model.errors import UsageError
-from amr.model.options import Options, Partition, check_partition, name_of
+from amr.model.options import Options, Partition, name_of
 from amr.model.stores import Chunk
 
 Emitted = Iterable[tuple[Any, Any]] | None
@@ -100,7 +100,6 @@ class Job:
             )
         for name, (classes, arguments) in _SHAPES.items():
             _check_shape(name, getattr(self, name), classes, arguments)
-        check_partition(self.partition)
         if self.map is not None and self.map_batches is not None:
             raise UsageError("A job has map or map_batches, not both.")
         if self.combiner is not None and isinstance(self.reduce, Aggregator):

@@ -14,7 +14,6 @@ from amr.model.stores import Sink
 from amr.model.units import parse_seconds, parse_size
 
 COMBINE_MODES = ("off", "task", "node", "auto")
-PARTITIONERS = ("hash", "hadoop", "range", "balanced", "spread")
 MOST_WORKERS = 1024
 
 Partition = str | Callable[[Any, int], int]
@@ -25,12 +24,6 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def check_partition(partition: Partition | None) -> None:
-    """Refuse what is neither a partitioner's name nor a function."""
-    if partition is not None and not callable(partition):
-        check_choice(partition, "partition", PARTITIONERS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +83,6 @@ class Options:
         ):
             object.__setattr__(self, name, check_count(getattr(self, name), name, least, most))
         check_choice(self.combine, "combine", COMBINE_MODES)
-        check_partition(self.partition)
         for name in ("overwrite", "trace"):
             if not isinstance(getattr(self, name), bool):
                 raise UsageError(f"{name}={getattr(self, name)!r} must be True or False.")

@@ -123,6 +123,15 @@ class Sink(ABC):
         return "amr cannot read that store. Give a Source of your own for it"
 
 
+class BlockSink(Sink):
+    """A sink that defines `write_blocks`, from which `write` follows."""
+
+    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Any:
+        """Stage one part from single pairs."""
+        blocks = (Pairs(*map(list, zip(*block, strict=True))) for block in gather(pairs))
+        return self.write_blocks(part, attempt, blocks)[0]
+
+
 def _beating(pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
     """A sink that takes pairs slowly is making progress."""
     for pair in pairs:

@@ -45,6 +45,8 @@ class AttemptRecord:
     cpu_seconds: float = 0.0
     blocked_seconds: float = 0.0
     """Time spent waiting for room in the outbox, which means for the network."""
+    queued_seconds: float = 0.0
+    """Time spent waiting for a core, where the system tells."""
 
 
 @dataclass(frozen=True)

@@ -132,9 +132,11 @@ def _host(stage: Fields) -> str:
     else:
         phase = longer_phase(timing)
         use = timing[phase]
+        others = "" if use["workers"] > timing["cores"] else " with other processes"
         cause = (
             f"{count_of(use['workers'], f'{phase} worker')} shared "
-            f"{count_of(timing['cores'], 'core')} and got {use['cpu_share']:.0%} of one each"
+            f"{count_of(timing['cores'], 'core')}{others} "
+            f"and got {use['cpu_share']:.0%} of one each"
         )
     return (
         f"This machine, not the emulated cluster, set the time: {cause}. Try fewer workers or a "
@@ -148,8 +150,8 @@ def _idle_advice(stage: Fields, phase: str) -> str | None:
         return "Starting and stopping took longer than the work: time a larger input"
     if share < STARVED_SHARE:
         return (
-            f"Its workers computed for only {share:.0%} of that time, so they were waiting, either "
-            "for cores that other programs had, or for I/O, which more workers would overlap"
+            f"Its workers computed for only {share:.0%} of that time, so they were waiting, most "
+            "likely for I/O, which more workers would overlap"
         )
     return None
 

@@ -10,6 +10,8 @@ from amr.report.measurements import AttemptRecord, Measurements
 STARVED_SHARE = 0.75
 # Workers that use less than this much of the machine were asleep, not queueing for a core.
 _AWAKE_SHARE = 0.2
+# A shorter wait for a core, for each worker, is only the jostle of starting up.
+_QUEUED_S = 0.1
 # Late delivery counts against this machine beyond both of these.
 _LAG_SHARE, _LAG_S = 0.2, 0.05
 
@@ -62,16 +64,18 @@ def timing_figures(stage: Measurements, shuffle_bound_s: float | None) -> dict[s
 
 
 def _cpu_use(attempts: Sequence[AttemptRecord], cores: int) -> dict[str, Any]:
-    """Tell how much of a core each worker got, and whether they took cores from each other."""
+    """Tell how much of a core each worker got, and whether they had to wait for one."""
     cpu_s = sum(attempt.cpu_seconds for attempt in attempts)
     busy_s = sum(attempt.end - attempt.start - attempt.blocked_seconds for attempt in attempts)
     share = min(1.0, cpu_s / busy_s) if busy_s > 0 and cpu_s > 0 else 1.0
     workers = len({attempt.worker for attempt in attempts})
     awake = cpu_s >= _AWAKE_SHARE * cores * span_s(attempts)
+    queued_s = sum(attempt.queued_seconds for attempt in attempts)
+    queued = queued_s > max((1 - STARVED_SHARE) * busy_s, _QUEUED_S * workers)
     return {
         "workers": workers,
         "cpu_share": round(share, 4),
-        "starved": workers > cores and awake and share < STARVED_SHARE,
+        "starved": (queued or (workers > cores and awake)) and share < STARVED_SHARE,
     }
 
 

@@ -41,12 +41,10 @@ class Journal:
     def committed(self, command: d.Commit, done: m.Done) -> None:
         """Count an attempt."""
         self.outcome.commit(unpack(done.pickled), self._options)
-        for task, (start_s, end_s, cpu_s, blocked_s) in zip(command.tasks, done.spans, strict=True):
+        for task, (start_s, end_s, *uses_s) in zip(command.tasks, done.spans, strict=True):
             span = (start_s - self._began_s, end_s - self._began_s)
             self.outcome.attempts.append(
-                AttemptRecord(
-                    task.name, task.attempt, command.worker, *span, "committed", cpu_s, blocked_s
-                )
+                AttemptRecord(task.name, task.attempt, command.worker, *span, "committed", *uses_s)
             )
             self._committed[task.kind] += 1
             self._emit(TaskCommitted(task.name, task.attempt, command.worker, self._run_time_s()))

@@ -108,7 +108,7 @@ class Idle(NamedTuple):
 
 
 class Done(NamedTuple):
-    """Worker to driver: a pickled tally, and (start, end, CPU, blocked) for each task."""
+    """Worker to driver: a pickled tally, and (start, end, CPU, blocked, queued) for each task."""
 
     attempt: int
     pickled: bytes

@@ -13,6 +13,7 @@ from amr.records.frames import Header
 from amr.records.pickling import pack, unpack
 from amr.runtime import messages as m
 from amr.runtime.black_box import BlackBox
+from amr.runtime.core_queue import CoreQueue
 from amr.runtime.inbox import Inbox
 from amr.runtime.messages import Task
 from amr.runtime.outbox import Outbox, Wiring
@@ -48,6 +49,7 @@ class TaskRunner:
         self._mapping: MapAttempt | None = None
         self._spans: list[list[float]] = []
         self._sent: Counter[int] = Counter()
+        self._queue = CoreQueue()
         self._cpu_at_start_s = time.process_time()
 
     def obey(self, order: m.Work | m.UsePartitioner) -> None:
@@ -113,10 +115,12 @@ class TaskRunner:
         if task is not None:
             self._box.note_task(task.name)
             self._pulse.beats += 1
-            self._spans.append([time.monotonic(), 0.0, 0.0, 0.0])
+            self._spans.append([time.monotonic(), 0.0, 0.0, 0.0, 0.0])
         cpu_s, blocked_s = time.process_time(), self._outbox.blocked_s
+        queued_s = self._queue.waited_s
         yield
         span = self._spans[-1]
         span[1] = time.monotonic()
         span[2] += time.process_time() - cpu_s
         span[3] += self._outbox.blocked_s - blocked_s
+        span[4] += self._queue.waited_s - queued_s

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
 from typing import Self
 
-from amr.formats.blocks import Span, can_cut, read_blocks, spans
+from amr.formats.blocks import Span, can_cut, read_blocks, whole
 from amr.formats.lines import Text
 from amr.formats.paths import InputFile, Paths, list_files, path_texts
 from amr.formats.splitting import split_size
@@ -88,15 +88,16 @@ class HadoopInput(Text):
     def cut(self, file: InputFile, split_bytes: int) -> list[Split]:
         """Return the splits of one file."""
         if self._form.delimiter:
-            return spans(file, ())
+            return [whole(file)]
         if not (count := self._form.lines_per_map):
             return super().cut(file, split_bytes)
+        span = Span(file, 0, file.size_bytes)
         starts = chain.from_iterable(
             accumulate(map(len, block.data.splitlines(True)[:-1]), initial=block.offset)
-            for block in read_blocks(Span(file, 0, file.size_bytes), self.encoding)
+            for block in read_blocks(span, self.encoding)
             if block.data
         )
-        return spans(file, islice(starts, count, None, count)) if file.size_bytes else []
+        return span.splits(islice(starts, count, None, count)) if file.size_bytes else []
 
     def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
         """Return parts that stand for a split. Only line ends can be found from the middle."""

@@ -1,7 +1,6 @@
 """One map attempt: one or more splits that commit or fail together."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 from amr.model.columns import Pairs
 from amr.model.context import Pulse, Scope, entered
@@ -9,13 +8,13 @@ from amr.model.errors import TaskError
 from amr.model.stores import Split
 from amr.records.batch import Batch
 from amr.records.frames import Header
-from amr.records.key_columns import canonical_keys
 from amr.records.keys import BadKey
 from amr.records.values import Values
 from amr.tasks.batch_output import as_pairs
 from amr.tasks.failures import blaming
 from amr.tasks.map_buffer import MapBuffer
 from amr.tasks.mapping import Mapping, Output
+from amr.tasks.part_output import write_part
 from amr.tasks.partition import Partitioner
 from amr.tasks.shuffle_output import Send, ShuffleOutput
 from amr.tasks.stage import Stage, Tally
@@ -70,47 +69,3 @@ def batch_of(output: Output, near: Callable[[], str]) -> Batch:
             return Batch.of(keys, values)
         except BadKey as error:
             raise TaskError(f"At {near()}, map emitted the key {error}") from None
-
-
-def _refuse_changing_keys(keys: list[Any], part: str) -> None:
-    """Only values are copied as they are emitted, so a key must be one that cannot change."""
-    try:
-        hash(tuple(keys))
-    except TypeError:
-        try:
-            canonical_keys(keys)
-        except BadKey as error:
-            raise TaskError(f"The output for {part} has the key {error}") from None
-
-
-def write_part(
-    stage: Stage, side: str, number: int, attempt: int, blocks: Iterable[Pairs], tally: Tally
-) -> None:
-    """Give a task's output to the sink. `side` is "m" for a map-only job, else "r"."""
-    part = f"part-{side}-{number:05d}"
-    counter = "map_output_records" if side == "m" else "reduce_output_records"
-    failures: list[BaseException] = []
-
-    def counted() -> Iterator[Pairs]:
-        try:
-            for block in blocks:
-                tally.counters[counter] += len(block)
-                if isinstance(block.keys, list):
-                    _refuse_changing_keys(block.keys, part)
-                if len(block):
-                    yield block
-        except Exception as error:
-            failures.append(error)
-            raise
-
-    output = counted()
-    with blaming(f"writing {part} failed"):
-        try:
-            tally.receipts[number], size_bytes = stage.sink.write_blocks(part, attempt, output)
-        finally:
-            # A sink that swallows the task's error must not turn it into a short part.
-            if failures:
-                raise failures[0]
-    if next(output, None) is not None:
-        raise TaskError(f"{type(stage.sink).__name__}.write() left pairs of {part} unread.")
-    tally.counters["output_bytes"] += size_bytes

@@ -19,6 +19,7 @@ from amr.records.batch import Batch
 from amr.records.key_columns import decode_keys, tags_of
 from amr.tasks.failures import blaming, short
 from amr.tasks.hashing import java_hashes, key_hashes
+from amr.tasks.partitioner_names import SAMPLED
 
 
 class Partitioner(ABC):
@@ -116,7 +117,9 @@ def unplanned_partitioner(options: Options) -> Partitioner:
         return options.partition
     if callable(options.partition):
         return ByFunction(options.partition)
-    return LikeHadoop() if options.partition == "hadoop" else ByHash()
+    # A sampled one comes here for a single reducer, or until its plan arrives.
+    name = "hash" if options.partition in (None, *SAMPLED) else options.partition
+    return {"hash": ByHash, "hadoop": LikeHadoop}[str(name)]()
 
 
 def _slots(batch: Batch, count: int) -> Numbers:

@@ -8,8 +8,8 @@ from amr.records.batch import Batch
 from amr.records.frames import Header
 from amr.records.grouping import Groups
 from amr.report.measurements import PartitionLoad
-from amr.tasks.map_task import write_part
 from amr.tasks.paging import whole_groups
+from amr.tasks.part_output import write_part
 from amr.tasks.partition import Partitioner
 from amr.tasks.reduction import Reduction, Whole
 from amr.tasks.secondary_sort import with_ranks, without_ranks

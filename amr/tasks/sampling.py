@@ -57,9 +57,12 @@ def plan_partitioner(
     if stage.combines:
         tables = min(len(splits), options.mappers if stage.pools_splits else len(splits))
         weights = np.minimum(weights, tables * weights.min())
-    if options.partition == "range":
-        return _ranges(_Sample(batch, weights), options.reducers)
-    return _placement(_Sample(batch, weights), options.reducers, options.partition == "spread")
+    planners: dict[object, Callable[[_Sample, int], Partitioner]] = {
+        "range": _ranges,
+        "balanced": partial(_placement, may_share=False),
+        "spread": partial(_placement, may_share=True),
+    }
+    return planners[options.partition](_Sample(batch, weights), options.reducers)
 
 
 def _sample_keys(stage: Stage, splits: Sequence[Split], pulse: Pulse, attempt: int) -> Batch | None:

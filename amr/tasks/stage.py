@@ -12,6 +12,7 @@ from amr.model.job import Job
 from amr.model.options import Options
 from amr.model.stores import Sink, Source
 from amr.report.measurements import PartitionLoad
+from amr.tasks.partitioner_names import SAMPLED
 
 _HOT_KEYS_KEPT = 2048
 _MOST_BLOCK_BYTES = 1 << 20
@@ -59,8 +60,7 @@ class Stage:
     @property
     def needs_sample(self) -> bool:
         """Whether the partitioner is planned from a sample."""
-        sampled = self.options.partition in ("range", "balanced", "spread")
-        return sampled and self.options.reducers > 1
+        return self.options.partition in SAMPLED and self.options.reducers > 1
 
     @property
     def merges(self) -> bool:

@@ -193,3 +193,34 @@ def test_arrow_never_turns_one_kind_of_time_into_another(records):
 def test_batch_values_may_be_a_range_or_a_numpy_duration(engine, values, expected):
     result = engine.run_sync(amr.Job(map_batches=lambda _: ([1, 2], values)), [0], reducers=1)
     assert repr([value for _, value in result.pairs]) == repr(expected)
+
+
+def test_halving_a_batch_counts_each_row_once(engine):
+    def counting(batch):
+        amr.counter("rows", "seen").increment(len(batch))
+        return batch["line"].cast("int64"), 1
+
+    lines = [str(number) for number in range(99)] + ["bad"]
+    result = engine.run_sync(amr.Job(map_batches=counting), lines, skip_bad_records=1)
+    assert len(result.pairs) == 99
+    assert result.report["user_counters"] == {"rows": {"seen": 100}}
+
+
+def test_a_failing_read_is_the_jobs_error(engine, tmp_path):
+    def read(paths):
+        raise BrokenPipeError("gone")
+
+    with pytest.raises(amr.TaskError, match="read failed: BrokenPipeError: gone"):
+        engine.run_sync(amr.Job(read=read), tmp_path)
+
+
+@pytest.mark.parametrize("read", [amr.text, lambda path: amr.csv(path, columns=["n", "text"])])
+def test_the_last_splits_are_short(monkeypatch, tmp_path, read):
+    monkeypatch.setattr("amr.formats.splitting._LEAST_SPLIT_BYTES", 100)
+    path = tmp_path / "in.csv"
+    path.write_text("".join(f'{number},"a\nb"\n' for number in range(2000)))
+    source = read(path)
+    splits = source.plan(None, 2)
+    assert max(split.size_bytes for split in splits[-4:]) < splits[0].size_bytes / 2
+    records = [record for split in splits for record in source.read(split)]
+    assert records == [record for split in source.plan(1 << 30, 2) for record in source.read(split)]

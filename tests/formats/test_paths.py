@@ -65,7 +65,7 @@ def test_what_is_no_path_is_refused(paths):
         text(paths)
 
 
-@pytest.mark.parametrize(("megabytes", "count"), [(0, 1), (3, 3), (120, 12), (3200, 100)])
+@pytest.mark.parametrize(("megabytes", "count"), [(0, 1), (3, 3), (120, 10 + 8), (3200, 98 + 8)])
 def test_the_default_split_size_follows_the_input(tmp_path, megabytes, count):
     path = saved(tmp_path, "")
     os.truncate(path, megabytes << 20)

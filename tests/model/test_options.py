@@ -52,12 +52,21 @@ def test_a_wrong_option_shows_the_fix(options, message):
         ({"map": str.split, "map_batches": len}, "not both"),
         ({"reduce": amr.Sum(), "order_by": abs}, "order_by cannot"),
         ({"combiner": amr.Sum()}, "its own combiner"),
-        ({"partition": "rnage"}, "Did you mean 'range'"),
     ],
 )
 def test_a_wrong_job_shows_the_fix(fields, message):
     with pytest.raises(amr.UsageError, match=message):
         amr.Job(**fields)
+
+
+def test_a_wrong_partitioner_shows_the_fix(engine):
+    for mistake in (
+        lambda: engine.run_sync(amr.Job(partition="rnage"), [], partition="hash"),
+        lambda: engine.run_sync(amr.Job(), [], partition="rnage"),
+        lambda: amr.Engine(partition="rnage"),
+    ):
+        with pytest.raises(amr.UsageError, match="Did you mean 'range'"):
+            mistake()
 
 
 def test_every_public_name_loads_and_has_a_docstring():

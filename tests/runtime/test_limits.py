@@ -7,6 +7,7 @@ import resource
 import socket
 import stat
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -147,3 +148,18 @@ def test_ten_thousand_tiny_files_take_few_round_trips(engine, tmp_path, monkeypa
     monkeypatch.setattr(Journal, "assigned", lambda *both: orders.append(assigned(*both)))
     assert engine.run_sync(COUNT, tmp_path).pairs == [("n", 10_000)]
     assert len(orders) < 100
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="only Linux tells")
+def test_a_core_taken_by_another_program_is_laid_to_this_machine(engine):
+    def crowded(_):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
+            while time.thread_time() < 0.5:
+                pass
+            rival.kill()
+        return []
+
+    report = engine.run_sync(amr.Job(map=crowded), [0], mappers=1, reducers=0).report
+    assert report["bottleneck"] == "host"
+    assert "with other processes" in report.summary
