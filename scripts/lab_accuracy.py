@@ -5,6 +5,7 @@ import asyncio
 import os
 import sys
 import tempfile
+import threading
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
@@ -117,6 +118,11 @@ async def prediction(engine, arguments):
                 )
 
 
+def use_cores(cores):
+    for thread in threading.enumerate():
+        os.sched_setaffinity(thread.native_id, cores)
+
+
 async def clusters(engine, arguments):
     """Predictions for more input, more hosts and a core per worker are within 10% of real runs."""
     header("Recorded", "Predicted for", "Predicted (s)", "Measured (s)", "Error")
@@ -124,7 +130,7 @@ async def clusters(engine, arguments):
         files = write_text(folder, 32)
         # Sixteen hosts on a few cores stand for a cluster only if they have little to compute.
         light = amr.Job(reduce=count), amr.zipf(120_000, 120_000, exponent=0.5, value_bytes=100)
-        many = {"mappers": 8, "reducers": 8, "network": "4Mbit/s"}
+        many = {"mappers": 8, "reducers": 8, "network": "2Mbit/s"}
         runs = {
             "half": (WORDS, files[:16], {"combine": "off"}),
             "all": (WORDS, files, {"combine": "off"}),
@@ -134,19 +140,19 @@ async def clusters(engine, arguments):
         reports = defaultdict(list)
         cores = os.sched_getaffinity(0)
         # An engine's workers keep the cores that this process had when it was opened.
-        os.sched_setaffinity(0, {min(cores)})
+        use_cores({min(cores)})
         async with amr.Engine(mappers=2, reducers=2) as cramped:
             for _ in range(ROUNDS):
-                os.sched_setaffinity(0, {min(cores)})
+                use_cores({min(cores)})
                 reports["cramped"].append(
                     (await cramped.run(WORDS, files[:16], combine="off")).report
                 )
-                os.sched_setaffinity(0, cores)
+                use_cores(cores)
                 for name, (job, source, options) in runs.items():
                     reports[name].append((await engine.run(job, source, **options)).report)
     for cells, source, target, change in (
         (("19 M words", "38 M words"), "half", "all", {"scale": 2}),
-        (("2 x 2 hosts at full speed", "8 x 8 at 4 Mbit/s"), "few", "many", many),
+        (("2 x 2 hosts at full speed", "8 x 8 at 2 Mbit/s"), "few", "many", many),
         (("one core", "a core per worker"), "cramped", "half", {"core_per_worker": True}),
     ):
         yield prediction_row(cells, reports[source], reports[target], **change)

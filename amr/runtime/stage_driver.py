@@ -57,7 +57,8 @@ class StageDriver:
         shape = (options.mappers, options.reducers, options.max_attempts)
         habits = (stage.pools_splits, stage.needs_sample, stage.merges, options.links is not None)
         self._schedule = Schedule(Policy(*shape, *habits))
-        self._tick_s = min(_TICK_S, options.timeout_s / 5)
+        self._timeout_s = options.timeout_s
+        self._tick_s = min(_TICK_S, self._timeout_s / 5)
         self._ticker: asyncio.TimerHandle
         self._clock: NetworkClock | None = None
         self._done: m.Done
@@ -126,13 +127,22 @@ class StageDriver:
         loop = asyncio.get_running_loop()
         self._ticker = loop.call_later(self._tick_s, self._queue.put_nowait, _TICK)
 
+    def _beat_s(self, worker: str) -> float:
+        """A mapper's beats carry its progress. A reducer's are needed only to tell a stall."""
+        return (
+            self._tick_s
+            if worker.startswith("mapper")
+            else max(self._tick_s, self._timeout_s / 100)
+        )
+
     async def _tick(self) -> None:
         # Ticks are counted, not the clock read, so a busy caller's loop cannot look like a stall.
         self._await_tick()
-        processes, timeout_s = self._crew.current.values(), self._options.timeout_s
+        processes, timeout_s = self._crew.current.values(), self._timeout_s
         for process in processes:
             process.quiet_s += self._tick_s if process.pid else 0
-            if process.quiet_s > timeout_s + self._tick_s and process.verdict is None:
+            is_stalled = process.quiet_s > timeout_s + self._beat_s(process.name)
+            if is_stalled and process.verdict is None:
                 reason = f"{process.name} stalled: no progress within task_timeout={timeout_s:g} s"
                 self._crew.condemn(process, Verdict(reason))
         self._journal.progress(sum(p.input_bytes for p in processes), self._supply.totals)
@@ -156,7 +166,8 @@ class StageDriver:
             case d.Spawn(name):
                 self._crew.spawn(name)
                 steps = self._faults.steps(name, self._options)
-                self._crew.send(name, m.Setup(name, self._id, *self._site, self._tick_s, steps))
+                setup = m.Setup(name, self._id, *self._site, self._beat_s(name), steps)
+                self._crew.send(name, setup)
             case d.Stop(name):
                 self._crew.stop(name)
                 if self._clock is not None:
