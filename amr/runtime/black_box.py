@@ -1,7 +1,6 @@
 """A worker's last words: a few bytes on disk that say what it was doing if it dies."""
 
 import os
-from pathlib import Path
 
 from amr.model.errors import writing_to
 
@@ -11,7 +10,8 @@ _FIELD_BYTES = 32
 def read_box(scratch: str, serial: int) -> tuple[str | None, str | None]:
     """Return the last task that a worker started, and the `faults` step that killed it."""
     try:
-        content = _path(scratch, serial).read_bytes()
+        with open(_path(scratch, serial), "rb") as file:
+            content = file.read()
     except OSError:
         return None, None
     task, fault = (
@@ -20,8 +20,8 @@ def read_box(scratch: str, serial: int) -> tuple[str | None, str | None]:
     return task or None, fault or None
 
 
-def _path(scratch: str, serial: int) -> Path:
-    return Path(scratch, f"worker-{serial}")
+def _path(scratch: str, serial: int) -> str:
+    return f"{scratch}/worker-{serial}"
 
 
 class BlackBox:

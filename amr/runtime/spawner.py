@@ -12,6 +12,7 @@ import selectors
 import shutil
 import signal
 import socket
+import time
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -38,6 +39,7 @@ class _Spawner:
         self._lifeline = lifeline
         self._driver = driver
         self._runs: list[_Run] = []
+        self._environ: dict[str, str] | None = None
         self._selector = selectors.PollSelector()
         self._signals = socket.socketpair()
 
@@ -109,17 +111,27 @@ class _Spawner:
             self._end(run)
 
     def _fork(self, run: _Run, order: m.Fork) -> None:
+        assert run.surroundings is not None
+        self._adopt(run.surroundings.environ)
         try:
             pid = os.fork()
         except OSError as error:
             run.channel.send(m.Exited(order.serial, f"could not be started: {error.strerror}"))
             return
         if not pid:
-            self._become_worker(run, order)
+            self._become_worker(run.surroundings, order)
         run.pids[order.serial] = pid
         run.channel.send(m.Forked(order.serial, pid))
 
-    def _become_worker(self, run: _Run, order: m.Fork) -> NoReturn:
+    def _adopt(self, environ: dict[str, str]) -> None:
+        """Set the environment here, since each worker would copy two hundred pages to do it."""
+        if environ != self._environ:
+            self._environ = environ
+            os.environ.clear()
+            os.environ.update(environ)
+            time.tzset()
+
+    def _become_worker(self, surroundings: m.Surroundings, order: m.Fork) -> NoReturn:
         try:
             # A group of its own lets one signal end the worker and whatever it has started.
             os.setpgid(0, 0)
@@ -133,10 +145,9 @@ class _Spawner:
             ):
                 held.close()
             os.close(self._lifeline)
-            assert run.surroundings is not None
             from amr.runtime.worker import work
 
-            work(run.surroundings, order)
+            work(surroundings, order)
         except BaseException:
             traceback.print_exc()
         finally:

@@ -5,14 +5,11 @@ A worker never ends by itself: it reports, and the spawner kills it. So any exit
 
 import asyncio
 import os
-import random
 import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Coroutine
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -37,10 +34,7 @@ def work(surroundings: m.Surroundings, order: m.Fork) -> None:
     """Serve the driver until killed."""
     sys.path[:], sys.argv[:] = surroundings.path, surroundings.argv
     os.chdir(surroundings.cwd)
-    os.environ.clear()
-    os.environ.update(surroundings.environ)
-    time.tzset()
-    random.seed()
+    # Python reseeds its own generator at a fork.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     # A busy mapper must hand over the interpreter soon, or its segments leave late.
@@ -88,8 +82,8 @@ class _Worker:
 
     def _set_up(self, setup: m.Setup) -> TaskRunner:
         self._box = BlackBox(setup.scratch, self._order.serial)
-        with writing_to(setup.scratch):
-            shipped = Path(setup.stage_file).read_bytes()
+        with writing_to(setup.scratch), open(setup.stage_file, "rb") as file:
+            shipped = file.read()
         try:
             stage = self._stage = receive(shipped)
         except Exception as error:

@@ -1,6 +1,7 @@
 """The cases on amr: through `map` or `map_batches`, sync, async or on a warm engine."""
 
 import asyncio
+import shutil
 import time
 from functools import partial, reduce
 from typing import Any
@@ -72,8 +73,9 @@ async def _warm(job: amr.Job, source: Any, options: dict[str, Any]) -> Figures:
     async with amr.Engine(mappers=WORKERS, reducers=WORKERS) as engine:
         await engine.run(job, source, **options)
         for _ in range(_WARM_RUNS):
+            shutil.rmtree(options["output"].path)
             start_s = time.perf_counter()
-            await engine.run(job, source, overwrite=True, **options)
+            await engine.run(job, source, **options)
             times_s.append(time.perf_counter() - start_s)
     return {"seconds": sorted(times_s)[_WARM_RUNS // 2]}
 
