@@ -42,6 +42,9 @@ _run_page(ast.literal_eval(sys.stdin.read()), globals())
 def test_code_runs(page, tmp_path):
     if page.name == "spark.md":
         pytest.skip("tests/test_spark.py runs this page")
+    if page.name == "README.md":
+        (tmp_path / "books").mkdir()
+        (tmp_path / "books" / "one.txt").write_text("to be or not to be\n")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         [sys.executable, "-c", NOTEBOOK],

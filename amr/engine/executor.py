@@ -10,7 +10,7 @@ from amr.model.errors import TaskError, UsageError
 from amr.model.events import Event
 from amr.model.job import Job
 from amr.model.options import Options, name_of
-from amr.records.keys import decode_key
+from amr.records.originals import decode_key
 from amr.records.pickling import pack_input, ship
 from amr.report.measurements import AttemptRecord, Measurements, PartitionLoad, TransferRecord
 from amr.tasks.stage import Stage, Tally

@@ -144,9 +144,23 @@ def _local_files(pattern: str) -> Iterator[InputFile]:
     if os.path.lexists(pattern) or not glob.has_magic(pattern):
         matches = [pattern]
     else:
-        matches = _wanted(pattern, glob.glob(pattern, recursive=True))
+        matches = _wanted(pattern, local_glob(pattern, recursive=True))
     for match in matches:
         yield from _walk(match, ())
+
+
+def local_glob(pattern: str, recursive: bool) -> list[str]:
+    """Glob, but refuse a folder that may not be looked into, which `glob` takes for empty."""
+    head = pattern
+    while glob.has_magic(head):
+        above, step = os.path.split(head)
+        needs = os.X_OK | (os.R_OK if glob.has_magic(step) else 0)
+        searched = os.path.join(head if step == "**" and recursive else above or ".", "")
+        for folder in glob.iglob(searched, recursive=recursive):
+            if not os.access(folder, needs):
+                raise InputError(f"Cannot look for input in {folder}: Permission denied.")
+        head = above
+    return glob.glob(pattern, recursive=recursive)
 
 
 def _walk(path: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[InputFile]:

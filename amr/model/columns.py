@@ -42,6 +42,19 @@ def rows_of(names: Sequence[str], columns: Iterable[list[Any]], count: int) -> l
     return rows
 
 
+def assembled(kind: Any, names: Sequence[str], columns: list[list[Any]], count: int) -> list[Any]:
+    """Return tuples, named tuples, dicts or plain dataclasses from a column for each field."""
+    if issubclass(kind, tuple):
+        tuples = zip(*columns, strict=True) if columns else repeat((), count)
+        return list(tuples if kind is tuple else map(tuple.__new__, repeat(kind), tuples))
+    rows = rows_of(names, columns, count)
+    if kind is dict:
+        return rows
+    objects: list[Any] = list(map(object.__new__, repeat(kind, count)))
+    deque(map(object.__setattr__, objects, repeat("__dict__"), rows), maxlen=0)
+    return objects
+
+
 def record_batch(records: list[Any], place: Callable[[int], str]) -> Any:
     """Return records as Arrow columns: `line`, `key` and `value`, a dict's fields, or `value`."""
     import pyarrow as pa

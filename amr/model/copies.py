@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from copy import deepcopy
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
@@ -36,6 +37,8 @@ def copy_of(item: Any) -> Any:
     elif kind is list or kind is set:
         if _all_atoms(map(type, item)):
             return item.copy()
+    elif isinstance(item, Enum):
+        return item
     elif is_plain_dataclass(kind):
         twin = object.__new__(kind)
         fields = vars(item)

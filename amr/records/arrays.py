@@ -40,6 +40,11 @@ def binary_from(lengths: Numbers, data: Any) -> Array:
     return pa.Array.from_buffers(BINARY, len(lengths), buffers)
 
 
+def blanks(count: int) -> Array:
+    """Return so many empty byte strings."""
+    return pa.repeat(pa.scalar(b"", BINARY), count)
+
+
 def words_at(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
     """Return eight bytes from each start as a big-endian number, with zeros past the length."""
     if len(data) < 8:

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from amr.model.columns import Column, as_list
-from amr.records.arrays import BINARY, Array, Numbers, bounds_of, offsets_of, take
-from amr.records.key_columns import decode_keys, encode_keys
+from amr.records.arrays import Array, Numbers, blanks, bounds_of, offsets_of, take
+from amr.records.key_columns import encode_keys
+from amr.records.key_decoding import decode_keys
 from amr.records.values import Values
 
 _BYTES_PER_KEY = 24
@@ -27,7 +28,7 @@ class Batch:
     keys: Array
     values: Values
     originals: Array | None = None
-    """Pickles of the keys that decoding would not give back, and empty bytes for the others."""
+    """What `originals` needs to give each key back; empty bytes for a plain key."""
     sizes: Numbers | None = None
     """Values per row; None when each has one."""
     weights: Numbers | None = None
@@ -85,9 +86,7 @@ class Batch:
     @property
     def row_originals(self) -> Array:
         """`originals`, spelled out."""
-        if self.originals is None:
-            return pa.repeat(pa.scalar(b"", BINARY), len(self))
-        return self.originals
+        return blanks(len(self)) if self.originals is None else self.originals
 
     @cached_property
     def bounds(self) -> Numbers:

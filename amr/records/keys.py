@@ -1,4 +1,4 @@
-r"""The canonical form of one key: the definition that `key_columns` speeds up.
+r"""The canonical form of one key: the definition that the column-wise code speeds up.
 
 Two keys have the same bytes exactly when a dict would call them equal (all NaNs are one), and the
 bytes sort as the keys do. A string is its own UTF-8. Every other type opens with a byte that UTF-8
@@ -13,13 +13,14 @@ import dataclasses
 import math
 import struct
 import sys
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, Flag
 from reprlib import repr as short_repr
 from typing import Any
 
-from amr.records.pickling import key_name, unpack
+from amr.records.pickling import key_name
 
 NONE, NEGATIVE, POSITIVE, BYTES, TEMPORAL, ENUM, TUPLE, DATACLASS = (
     bytes([tag]) for tag in range(0xF5, 0xFD)
@@ -29,8 +30,18 @@ REST_DIGITS = 2
 NAN_BITS = 0x7FF8 << 48
 EXACT_INTS = 2**53
 MOST_NESTING = 100
+MOMENT_DIGITS = 10
+NANOSECOND_DIGITS = 2
+PLAIN_MOMENTS: dict[bytes, tuple[type, timezone | None]] = {
+    b"a": (date, None),
+    b"b": (datetime, None),
+    b"c": (datetime, UTC),
+    b"f": (timedelta, None),
+}
+"""The type and zone that a moment decodes to, by the letter after its tag."""
 
 _MOST_REST = 128**REST_DIGITS - 1
+_NO_TIME = 128**MOMENT_DIGITS // 2
 _MICROSECOND = timedelta(microseconds=1)
 _COMPLEMENT = bytes.maketrans(b"0123456789", b"9876543210")
 _UNIX_EPOCH_NS = (datetime(1970, 1, 1) - datetime.min) // _MICROSECOND * 1000
@@ -84,17 +95,17 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
     raise BadKey(key)
 
 
-def decode_key(encoded: bytes, original: bytes = b"") -> Any:
-    """Return the user's key: its pickled original if it has one, else what the bytes spell."""
-    if original:
-        return unpack(original)
+def decode_plain(encoded: bytes) -> Any:
+    """Return the plain key with this canonical form."""
     tag = encoded[:1]
     if tag < NONE:
         return encoded.decode("utf-8", "surrogatepass")
     if tag in (NEGATIVE, POSITIVE):
         return _decode_number(encoded)
     if tag == TUPLE:
-        return tuple(decode_key(unescape(item)) for item in encoded[1:].split(b"\0")[:-1])
+        return tuple(map(decode_plain, split_items(encoded)))
+    if tag == TEMPORAL:
+        return _decode_moment(encoded)
     return encoded[1:] if tag == BYTES else None
 
 
@@ -107,7 +118,19 @@ def is_plain(key: Any) -> bool:
         return not key.is_integer()
     if kind is tuple:
         return all(map(is_plain, key))
-    return kind is str or kind is bytes or key is None
+    if kind is datetime:
+        return not key.fold and (key.tzinfo is None or key.tzinfo is UTC)
+    return key is None or kind in (str, bytes, date, timedelta)
+
+
+def joined_items(items: Iterable[bytes]) -> bytes:
+    """Return items as they follow a tuple's tag."""
+    return b"".join([escape(item) + b"\0" for item in items])
+
+
+def split_items(encoded: bytes) -> list[bytes]:
+    """Return the items after a tag."""
+    return list(map(unescape, encoded[1:].split(b"\0")[:-1]))
 
 
 def escape(item: bytes) -> bytes:
@@ -133,7 +156,7 @@ def _class_of(key: Any) -> str:
 def _encode_items(items: tuple[Any, ...], depth: int) -> bytes:
     if depth >= MOST_NESTING:
         raise BadKey(items, f"a key may be nested {MOST_NESTING} deep")
-    return b"".join([escape(encode_key(item, depth + 1)) + b"\0" for item in items])
+    return joined_items([encode_key(item, depth + 1) for item in items])
 
 
 def _digits(number: int, count: int) -> bytes:
@@ -193,7 +216,7 @@ def _encode_temporal(key: date | time | timedelta) -> bytes:
     elif isinstance(key, datetime):
         kind, since = b"bc", datetime.combine(key, key.time()) - datetime.min
     else:
-        return _moment(b"a", key.toordinal())
+        return _moment(b"a", key.toordinal() * 1000)
     offset = key.utcoffset()
     nanoseconds = (since - (offset or timedelta())) // _MICROSECOND * 1000
     if offset is None:
@@ -208,8 +231,23 @@ def _encode_temporal(key: date | time | timedelta) -> bytes:
     return encoded
 
 
-def _moment(kind: bytes, count: int) -> bytes:
-    return TEMPORAL + kind + _digits(count + 2**83, 12)
+def _moment(letter: bytes, thousandths: int) -> bytes:
+    count, rest = divmod(thousandths, 1000)
+    return (
+        TEMPORAL
+        + letter
+        + _digits(count + _NO_TIME, MOMENT_DIGITS)
+        + _digits(rest, NANOSECOND_DIGITS)
+    )
+
+
+def _decode_moment(encoded: bytes) -> Any:
+    kind, zone = PLAIN_MOMENTS[encoded[1:2]]
+    count = _number_of(encoded[2 : 2 + MOMENT_DIGITS]) - _NO_TIME
+    if kind is date:
+        return date.fromordinal(count)
+    span: timedelta = count * _MICROSECOND
+    return span if kind is timedelta else datetime.min.replace(tzinfo=zone) + span
 
 
 def _is_numpy(key: Any) -> bool:

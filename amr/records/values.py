@@ -1,25 +1,25 @@
 """Values as columns that give back exactly the objects that went in.
 
 Values of one plain type are one native array. Tuples, dicts, named tuples and dataclasses of one
-shape are an array per field. Anything else is an array of pickles.
+shape are an array per field. Some other types have a `Coding`, and the rest are pickles.
 """
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from operator import countOf, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from amr.model.columns import Column, rows_of
+from amr.model.columns import Column, assembled
 from amr.model.copies import is_named_tuple, is_plain_dataclass
 from amr.records.arrays import BINARY, TEXT, Array, Numbers, offsets_of, take
+from amr.records.codings import Coding, coded, decoded
 from amr.records.pickling import pack, unpack
 
 NATIVE_TYPES = {
@@ -44,7 +44,7 @@ class Record(NamedTuple):
     fields: tuple[Shape, ...]
 
 
-Shape = str | Record
+Shape = str | Coding | Record
 
 
 def native_array(items: list[Any], kind: type) -> Array | None:
@@ -75,6 +75,8 @@ class Values:
             kind = kinds.pop() if len(kinds) == 1 and kinds <= NATIVE_TYPES.keys() else object
         if (array := native_array(column, kind)) is not None:
             return Values(NATIVE, (array,))
+        if found := coded(column, kind):
+            return Values(found[0], found[1:])
         if depth < _DEEPEST_COLUMNS and (fields := _fields_of(column, kind)):
             names, columns = fields
             return Values.record([Values.of(part, depth + 1) for part in columns], kind, names)
@@ -129,20 +131,14 @@ class Values:
 
     def to_list(self) -> list[Any]:
         """Return fresh copies of the objects."""
+        if isinstance(self.shape, Coding):
+            return decoded(self.shape, self.arrays[0])
         if not isinstance(self.shape, Record):
             items: list[Any] = self.arrays[0].to_pylist()
             return items if self.shape == NATIVE else list(map(unpack, items))
         kind, names, _ = self.shape
         columns = [field.to_list() for field in self.fields()]
-        if issubclass(kind, tuple):
-            tuples = zip(*columns, strict=True)
-            return list(tuples if kind is tuple else map(tuple.__new__, repeat(kind), tuples))
-        rows = rows_of(names, columns, len(self))
-        if kind is dict:
-            return rows
-        objects: list[Any] = list(map(object.__new__, repeat(kind, len(rows))))
-        deque(map(object.__setattr__, objects, repeat("__dict__"), rows), maxlen=0)
-        return objects
+        return assembled(kind, names, columns, len(self))
 
     @cached_property
     def _string_offsets(self) -> list[Numbers]:

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 
-from amr.formats.paths import is_url
+from amr.formats.paths import is_url, local_glob
 from amr.model.errors import InputError
 
 _INNER_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
@@ -32,8 +32,9 @@ def matches(pattern: str) -> list[str]:
     found = {
         match
         for one in _alternatives(pattern)
-        for match in glob.glob(
-            re.sub(r"\\(.)|\[\^", lambda m: glob.escape(m[1]) if m[1] else "[!", one)
+        for match in local_glob(
+            re.sub(r"\\(.)|\[\^", lambda m: glob.escape(m[1]) if m[1] else "[!", one),
+            recursive=False,
         )
         if not os.path.basename(match.rstrip("/")).startswith(("_", "."))
     }

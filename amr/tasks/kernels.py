@@ -56,9 +56,11 @@ def finish(aggregator: Aggregator, states: Values) -> Column | None:
     return None
 
 
-def _present(values: Values, marks: Marks) -> tuple[Numbers, Marks] | None:
-    """Return the numbers that are not None, with their marks."""
+def _present(values: Values, marks: Marks, bools: bool = True) -> tuple[Numbers, Marks] | None:
+    """Return the numbers that are not None, with their marks. `bools` count as 0 and 1."""
     array = values.native
+    if bools and array is not None and array.type == pa.bool_():
+        array = array.cast(pa.int64())
     if array is None or array.type not in (pa.int64(), pa.float64()):
         return None
     if not array.null_count:
@@ -116,7 +118,7 @@ def _count(aggregator: Any, values: Values, marks: Marks, combined: bool) -> Val
 
 
 def _extreme(aggregator: Any, values: Values, marks: Marks, combined: bool) -> Values | None:
-    if (present := _present(values, marks)) is None:
+    if (present := _present(values, marks, bools=False)) is None:
         return None
     numbers, marks = present
     results = np.zeros(marks.keys, numbers.dtype)

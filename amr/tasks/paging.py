@@ -10,7 +10,7 @@ from amr.model.columns import as_list
 from amr.model.context import beat
 from amr.records.batch import Batch
 from amr.records.grouping import merge_neighbours
-from amr.records.keys import decode_key
+from amr.records.originals import decode_key
 from amr.tasks.spill import Place, SpillFile
 from amr.tasks.stage import Stage
 

@@ -16,7 +16,7 @@ from amr.model.options import Options, name_of
 from amr.records import keys as scalar
 from amr.records.arrays import BINARY, Numbers, drop_first_byte
 from amr.records.batch import Batch
-from amr.records.key_columns import decode_keys, tags_of
+from amr.records.key_decoding import decode_keys, tags_of
 from amr.tasks.failures import blaming, short
 from amr.tasks.hashing import java_hashes, key_hashes
 from amr.tasks.partitioner_names import SAMPLED
@@ -52,7 +52,9 @@ class LikeHadoop(Partitioner):
         others = np.flatnonzero(~is_text & ~is_bytes)
         if len(others):
             rest = batch.take(others)
-            numbers = zip(as_list(decode_keys(rest.keys)), as_list(rest.user_keys()), strict=True)
+            # Decoded without its original, 1.0 or True is the int that it equals.
+            plain = pc.if_else(tags[others] == scalar.POSITIVE[0], rest.keys, scalar.NONE)
+            numbers = zip(as_list(decode_keys(plain)), as_list(rest.user_keys()), strict=True)
             hashes[others] = [_long_bits(number, key) for number, key in numbers]
         return (hashes & 0x7FFFFFFF) % reducers
 

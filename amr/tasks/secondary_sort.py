@@ -11,7 +11,8 @@ from amr.model.errors import TaskError
 from amr.records.arrays import join
 from amr.records.batch import Batch
 from amr.records.grouping import merge_neighbours
-from amr.records.key_columns import canonical_keys, escaped, unescaped
+from amr.records.key_columns import canonical_keys, escaped
+from amr.records.key_decoding import unescaped
 from amr.records.keys import BadKey
 from amr.tasks.failures import blaming, short
 

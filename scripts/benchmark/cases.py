@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Data(NamedTuple):
 class Step(NamedTuple):
     """One map and reduce. `reduce` is a function, "sum", "mean", "spread" or nothing."""
 
-    map: Callable[[Any], f.Pairs]
+    map: Callable[[Any], Iterable[f.Pair]]
     reduce: Callable[[Any, Any], f.Pairs] | str | None = None
     combiner: Callable[[Any, Any], f.Pairs] | None = None
     order_by: Callable[[Any], Any] | None = None
@@ -162,6 +162,8 @@ GROUPS: dict[str, list[Case]] = {
     ],
     "cliffs": [
         _cliff("function-combiner", _TEXT, Step(f.words, f.total, f.total), workload="wordcount"),
+        _cliff("returned-list", _sales(4_000_000), Step(f.listed_price, "sum")),
+        _cliff("date-keys", _sales(3_000_000), Step(f.date_key, "sum")),
         _cliff("custom-aggregator", _sales(4_000_000), Step(f.price_by_user, "spread")),
         _cliff("tuple-keys", _sales(3_000_000), Step(f.tuple_key, "sum")),
         _cliff("tuple-values", _sales(1_500_000), Step(f.tuple_value, f.last_price)),

@@ -6,6 +6,7 @@ A sale is the line `user,item,price,time`, and a reading the line `key,value`.
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import dropwhile, pairwise
 from typing import Any
 
@@ -50,6 +51,18 @@ def price_by_user(line: str) -> Pairs:
     """Yield a string key and an integer."""
     user, _, price, _ = line.split(",")
     yield user, int(price)
+
+
+def listed_price(line: str) -> list[Pair]:
+    """Return the same pair in a list, which amr cannot rewrite as it does a `yield`."""
+    user, _, price, _ = line.split(",")
+    return [(user, int(price))]
+
+
+def date_key(line: str) -> Pairs:
+    """Yield a date as the key."""
+    _, _, price, time = line.split(",")
+    yield date.fromordinal(730_000 + int(time) % 5000), int(price)
 
 
 def price_of_record(sale: Any) -> Pairs:

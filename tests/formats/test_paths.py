@@ -87,3 +87,15 @@ files.Files("out").begin(False, []).finish([], "{}")
 print({"pyarrow", "numpy", "fsspec"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"set()\n"
+
+
+@pytest.mark.parametrize("pattern", ["*/*.txt", "*/in.txt", "**/*.txt", "**", "closed/*"])
+def test_a_glob_does_not_pass_over_a_closed_folder(tmp_path, monkeypatch, pattern):
+    for name in ("open", "closed"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "in.txt").write_text("line\n")
+    assert text(tmp_path / pattern).splits()
+    # Permissions do not bind root, as whom tests often run.
+    monkeypatch.setattr(os, "access", lambda path, _: not path.endswith("/closed/"))
+    with pytest.raises(InputError, match="closed/: Permission denied"):
+        text(tmp_path / pattern).splits()

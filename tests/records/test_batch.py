@@ -1,6 +1,7 @@
 import os
 import random
-from itertools import pairwise
+from datetime import UTC, datetime, timedelta, timezone
+from itertools import combinations, pairwise
 
 import pyarrow as pa
 import pytest
@@ -25,6 +26,17 @@ def test_values_come_back_with_their_types(parts, level):
     blocks = [decode_batch(encode_batch(block, level)[0]) for block in batch.blocks(150)]
     got = [value for block in blocks for value in block.values.to_list()]
     assert repr(got) == repr([value for part in parts for value in part])
+
+
+def test_a_zone_keeps_its_name():
+    zones = [UTC, timezone(timedelta(0), "Z"), timezone(timedelta(hours=1), "CET")]
+    parts = [[datetime(2020, 1, 1, tzinfo=zone)] * 20 for zone in zones]
+    parts.append(parts[0] + parts[1])
+    for chosen in combinations(parts, 2):
+        batch = Batch.concat([Batch.of(part, Values.of(part)) for part in chosen])
+        assert (
+            repr(batch.values.to_list()) == repr(batch.user_keys()) == repr(chosen[0] + chosen[1])
+        )
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -6,18 +6,15 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from amr.model.columns import as_list
-from amr.records.key_columns import decode_keys, encode_keys
-from amr.records.keys import BadKey, decode_key, encode_key, is_plain
-from amr.records.pickling import pack
+from amr.records.key_columns import canonical_keys, encode_keys
+from amr.records.key_decoding import decode_keys
+from amr.records.keys import BadKey, encode_key
+from amr.records.originals import decode_key, original_of
 from tests.support import strategies as some
-
-
-def original_of(key):
-    return b"" if is_plain(key) else pack(key)
 
 
 @given(some.columns(some.ORDERED_KINDS, min_size=2, max_size=12))
@@ -31,11 +28,18 @@ def test_groups_are_those_of_a_dict(keys):
     assert len(set(map(encode_key, keys))) == len(set(keys))
 
 
-@given(some.columns([*some.ORDERED_KINDS, some.keys], min_size=5, max_size=12))
-def test_columns_match_the_definition_and_come_back_exactly(keys):
-    keys = keys * 3
+@given(
+    some.columns([*some.ORDERED_KINDS, *some.SHAPED_KINDS, some.keys], min_size=1, max_size=12),
+    st.sampled_from([3, 70]),
+)
+@settings(max_examples=600)
+def test_columns_match_the_definition_and_come_back_exactly(keys, repeats):
+    keys = keys * repeats
     encoded, originals = encode_keys(keys)
     assert encoded.to_pylist() == [encode_key(key) for key in keys]
+    assert canonical_keys(keys) == encoded
+    expected = list(map(original_of, keys))
+    assert (originals.to_pylist() if originals else [b""] * len(keys)) == expected
     assert repr(as_list(decode_keys(encoded, originals))) == repr(keys)
     assert repr([decode_key(encode_key(key), original_of(key)) for key in keys]) == repr(keys)
 

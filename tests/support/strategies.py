@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter, namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, timedelta, timezone
 from decimal import Decimal
 
@@ -15,6 +15,25 @@ Point = namedtuple("Point", "x y")
 class Place:
     name: object
     floor: object
+
+
+Nothing = namedtuple("Nothing", "")
+
+
+@dataclass(frozen=True)
+class Noted:
+    number: int
+    note: str = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Slim:
+    number: float
+
+
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
 
 
 class Colour(enum.Enum):
@@ -60,11 +79,34 @@ keys = st.recursive(
     ),
     max_leaves=3,
 )
+SHAPED_KINDS = [
+    st.sampled_from(Colour),
+    st.sampled_from([Access.READ, Access.READ | Access.WRITE, Access(0)]),
+    st.datetimes(timezones=st.just(UTC)).map(lambda moment: moment.replace(fold=0)),
+    st.datetimes().map(lambda moment: moment.replace(fold=0)),
+    st.integers(-(2**63) - 1, 2**63).map(lambda count: timedelta(microseconds=count)),
+    st.sampled_from([0.0, -0.0, 1.0, 0.5]),
+    st.tuples(texts, st.booleans() | st.none()),
+    st.tuples(st.dates(), st.sampled_from(Colour), floats),
+    st.builds(Point, texts, st.builds(Place, int64s, st.tuples(st.booleans()))),
+    st.builds(Place, texts, numbers),
+    st.builds(Noted, int64s, texts),
+    st.builds(Slim, floats),
+    st.just(Nothing()),
+]
 atoms = [texts, int64s, floats, st.booleans(), st.binary(max_size=5), st.none()]
 VALUE_KINDS = [
     *atoms,
     *[atom | st.none() for atom in atoms],
     st.one_of(atoms),
+    *SHAPED_KINDS,
+    st.dates(),
+    st.decimals(),
+    st.timedeltas(),
+    st.datetimes(timezones=zones | st.none()),
+    st.datetimes(timezones=st.just(timezone(timedelta(hours=-3), "BRT"))).map(
+        lambda moment: moment.replace(fold=0)
+    ),
     st.tuples(int64s, texts | st.none()),
     st.fixed_dictionaries({"a": floats, "b": st.lists(int64s, max_size=2)}),
     st.dictionaries(st.sampled_from(["a", "b", 1]), int64s).map(Counter),

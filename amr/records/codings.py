@@ -1,0 +1,82 @@
+"""Dates, durations, decimals and enum members as plain numbers or text, and back, exactly."""
+
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from itertools import repeat
+from operator import attrgetter, methodcaller, sub
+from types import NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from amr.records.arrays import TEXT, Array
+
+_arguments_of = methodcaller("__getinitargs__")
+
+
+class Coding(NamedTuple):
+    """A type, and the fixed zone of its datetimes. These count microseconds from the year 1."""
+
+    kind: Any
+    zone: tuple[Any, ...] = ()
+    """The arguments of a `timezone`. Zones themselves compare equal whatever their names."""
+
+    @staticmethod
+    def of(kind: type, zone: Any) -> "Coding":
+        """Return the coding for a `timezone`, or for None."""
+        return Coding(kind, () if zone is None else _arguments_of(zone))
+
+    @property
+    def first(self) -> datetime:
+        """The moment that is counted from."""
+        return datetime.min.replace(tzinfo=timezone(*self.zone) if self.zone else None)
+
+
+def coded(items: list[Any], kind: type) -> tuple[Coding, Array] | None:
+    """Return items of exactly this type as an array, if that gives them back."""
+    if kind is date:
+        return Coding(kind), pa.array(list(map(date.toordinal, items)), pa.int64())
+    if kind is Decimal:
+        return Coding(kind), pa.array(list(map(str, items)), TEXT)
+    if kind is timedelta:
+        try:
+            return Coding(kind), _microseconds(items)
+        except (pa.ArrowInvalid, OverflowError):  # Past 290,000 years.
+            return None
+    if kind is datetime and (coding := _one_coding(items)):
+        return coding, _microseconds(list(map(sub, items, repeat(coding.first))))
+    if issubclass(kind, Enum):
+        numbers = {id(member): number for number, member in enumerate(kind)}
+        array = pa.array(list(map(numbers.get, map(id, items))), pa.int64())
+        return None if array.null_count else (Coding(kind), array)  # Flags may be combined.
+    return None
+
+
+def decoded(coding: Coding, array: Array) -> list[Any]:
+    """Undo `coded`."""
+    kind = coding.kind
+    if kind in (datetime, timedelta):
+        spans: list[Any] = array.to_numpy().view("m8[us]").tolist()
+        return spans if kind is timedelta else list(map(coding.first.__add__, spans))
+    make = date.fromordinal if kind is date else kind if kind is Decimal else list(kind).__getitem__
+    return list(map(make, array.to_pylist()))
+
+
+def _microseconds(spans: list[timedelta]) -> Array:
+    array = pa.array(spans, pa.duration("us")).view(pa.int64())
+    if array.to_numpy().min() == np.iinfo(np.int64).min:  # NumPy would read it as "not a time".
+        raise OverflowError
+    return array
+
+
+def _one_coding(moments: list[datetime]) -> Coding | None:
+    zones = list(map(attrgetter("tzinfo"), moments))
+    kinds = set(map(type, zones))
+    if any(map(attrgetter("fold"), moments)) or kinds not in ({NoneType}, {timezone}):
+        return None
+    if kinds == {NoneType}:
+        return Coding(datetime)
+    alike = len(set(map(_arguments_of, zones))) == 1
+    return Coding.of(datetime, zones[0]) if alike else None
