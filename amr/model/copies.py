@@ -45,7 +45,7 @@ def copy_of(item: Any) -> Any:
         if _all_atoms(map(type, fields.values())):
             vars(twin).update(fields)
             return twin
-    elif is_named_tuple(kind) and _all_atoms(map(type, item)):
+    elif is_named_tuple(kind) and _all_atoms(map(type, item[:])):
         return item
     try:
         return pickle.loads(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
@@ -65,8 +65,14 @@ def is_plain_dataclass(kind: type) -> bool:
 
 
 def is_named_tuple(kind: type) -> bool:
-    """Whether an instance is no more than its class and its items."""
-    return issubclass(kind, tuple) and hasattr(kind, "_make") and not kind.__dictoffset__
+    """Whether an instance is no more than its class and its items, which `len` and `[]` tell."""
+    return (
+        issubclass(kind, tuple)
+        and hasattr(kind, "_make")
+        and not kind.__dictoffset__
+        and kind.__len__ is tuple.__len__
+        and kind.__getitem__ is tuple.__getitem__
+    )
 
 
 def rough_size(item: Any) -> int:

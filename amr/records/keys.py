@@ -156,7 +156,8 @@ def _class_of(key: Any) -> str:
 def _encode_items(items: tuple[Any, ...], depth: int) -> bytes:
     if depth >= MOST_NESTING:
         raise BadKey(items, f"a key may be nested {MOST_NESTING} deep")
-    return joined_items([encode_key(item, depth + 1) for item in items])
+    # A subclass may iterate over something other than the items that it is compared by.
+    return joined_items([encode_key(item, depth + 1) for item in tuple.__iter__(items)])
 
 
 def _digits(number: int, count: int) -> bytes:

@@ -20,7 +20,7 @@ def original_of(key: Any) -> bytes:
         return b""
     kind: Any = type(key)
     if kind is tuple or is_named_tuple(kind):
-        items = key
+        items = key[:]
     elif is_plain_dataclass(kind) and tuple(vars(key)) == compared_fields(kind):
         items = vars(key).values()
     else:
