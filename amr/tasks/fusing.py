@@ -52,6 +52,8 @@ def fused(function: object, items: Iterator[Any]) -> Fill | None:
     plain = function.__func__ if isinstance(function, MethodType) else function
     if not isinstance(plain, FunctionType) or not inspect.isgeneratorfunction(plain):
         return None
+    if plain.__code__.co_argcount < 1 + isinstance(function, MethodType):
+        return None  # The record would land in an added parameter, and hide the wrong signature.
     code, constant = _rewritten(plain.__code__, plain.__code__.co_filename)
     if code is None:
         return None

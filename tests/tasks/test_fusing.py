@@ -159,6 +159,16 @@ def test_any_other_function_is_declined(function):
     assert fused(function, iter(LINES)) is None
 
 
+class Forgetful(amr.Mapper):
+    def map(line):
+        yield line, 1
+
+
+def test_a_method_without_self_is_told_so_on_a_large_input(amr_engine):
+    with pytest.raises(amr.TaskError, match="takes 1 positional argument but 2 were given"):
+        amr_engine.run_sync(amr.Job(map=Forgetful()), amr.splits(["1"] * 60_000))
+
+
 @pytest.mark.parametrize("edited", ["def f(x):\n    yield x, 2\n", "def f(:", "", None])
 def test_a_source_that_has_changed_is_not_used(tmp_path, edited):
     path = tmp_path / "job.py"
