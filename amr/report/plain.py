@@ -20,7 +20,7 @@ def json_key(key: Any) -> Any:
     if type(key).__module__ == "numpy" and key.dtype.kind not in "mM":
         key = key.item()
     if isinstance(key, tuple):
-        return [json_key(part) for part in key[:_LONGEST_KEY]]
+        return [json_key(part) for part in tuple.__getitem__(key, slice(_LONGEST_KEY))]
     if isinstance(key, int) and key.bit_length() > _LONGEST_INT_BITS:
         key = hex(key)  # str() refuses very long integers.
     if key is None or isinstance(key, int) or (isinstance(key, float) and math.isfinite(key)):

@@ -2,6 +2,7 @@ import itertools
 import random
 import subprocess
 import sys
+from collections import namedtuple
 
 import pytest
 
@@ -154,3 +155,12 @@ def test_building_and_printing_a_report_loads_no_heavy_library():
         "print({'numpy', 'pyarrow', 'rich', 'jinja2', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_a_hot_key_may_have_its_own_idea_of_indexing():
+    class ByName(namedtuple("ByName", "city year")):
+        def __getitem__(self, name):
+            return getattr(self, name)
+
+    report = report_of(measured(keys=[ByName("Oslo", 1950)]))
+    assert report["skew"]["hot_keys"] == [[["Oslo", 1950], 800]]
