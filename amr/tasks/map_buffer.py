@@ -2,8 +2,8 @@
 
 Pairs gather until the buffer is full, and are then grouped. If combining them pays they become a
 table, and otherwise they are shipped. Tables are merged when they fill half the buffer, and shipped
-if that frees too little. While a kernel's tables stay small, pairs are grouped sooner, in memory
-that is used again and again.
+if that frees too little. While a kernel's tables stay small, or no key repeats, pairs are grouped
+sooner, in memory that is used again and again.
 """
 
 from amr.model.context import Pulse
@@ -17,6 +17,8 @@ from amr.tasks.stage import Stage, Tally
 _EARLY_BYTES = 1 << 19
 _LEAST_WINDOW_BYTES = 8 << 20
 _WINDOW_PER_TABLE = 32
+_ALL_DISTINCT_SHARE = 0.99
+_WITNESSES = 16
 
 
 class MapBuffer:
@@ -30,6 +32,7 @@ class MapBuffer:
         self._combining = Combining(stage, tally, pulse)
         self._raw: list[Batch] = []
         self._tables: list[Batch] = []
+        self._witnesses: list[bytes] = []
         self._raw_bytes = self._folded = 0
         self._window_bytes = stage.buffer_bytes
         if stage.combines and has_kernel(stage.job.reduce):
@@ -87,10 +90,23 @@ class MapBuffer:
             self._tables.append(table := self._combining.run(groups))
             self._window_bytes = max(self._window_bytes, _WINDOW_PER_TABLE * table.size_bytes)
         else:
-            self._window_bytes = self._stage.buffer_bytes
             batch = groups.in_order()
             del groups
+            if self._window_bytes < self._stage.buffer_bytes and self._may_repeat(batch):
+                self._window_bytes = self._stage.buffer_bytes
             self._output.ship(batch)
+
+    def _may_repeat(self, batch: Batch) -> bool:
+        """Whether a longer stretch of input might be worth combining, though this one was not."""
+        if len(batch) < _ALL_DISTINCT_SHARE * batch.records:
+            return True
+        # Keys that come round in a long cycle repeat only from one stretch to another.
+        if not self._witnesses:
+            rows = range(0, len(batch), len(batch) // _WITNESSES + 1)
+            self._witnesses = list(map(batch.key_at, rows))
+            return False
+        below = batch.rows_below
+        return any(below(key) < below(key, inclusive=True) for key in self._witnesses)
 
     def _merge_tables(self) -> None:
         if len(self._tables) > 1:

@@ -224,3 +224,16 @@ def test_the_last_splits_are_short(monkeypatch, tmp_path, read):
     assert max(split.size_bytes for split in splits[-4:]) < splits[0].size_bytes / 2
     records = [record for split in splits for record in source.read(split)]
     assert records == [record for split in source.plan(1 << 30, 2) for record in source.read(split)]
+
+
+@pytest.mark.parametrize(("cycle", "least_combined"), [(300_000, 1_000_000), (2**40, 0)])
+def test_auto_finds_keys_that_repeat_in_a_long_cycle(engine, cycle, least_combined):
+    def numbers(batch):
+        first = batch["value"][0].as_py()
+        return np.arange(first, first + 50_000) % cycle, 1
+
+    starts = amr.splits(*([first] for first in range(0, 1_800_000, 50_000)))
+    result = engine.run_sync(amr.Job(map_batches=numbers, reduce=amr.Sum()), starts, mappers=1)
+    assert result.counters["reduce_output_records"] == min(cycle, 1_800_000)
+    assert sum(total for _, total in result.pairs) == 1_800_000
+    assert least_combined <= result.counters["combine_input_records"] <= 2 * least_combined
