@@ -66,7 +66,8 @@ def test_probes_reach_the_whole_of_one_sorted_row_group(path):
 
 
 def test_sparks_timestamps_do_not_wrap(tmp_path):
-    rows = [{"at": datetime(9999, 12, 31)}, {"at": datetime(1500, 1, 1, 1, 1, 1, 1)}]
+    # Before version 23, pyarrow writes a time of day before 1970 wrongly.
+    rows = [{"at": datetime(9999, 12, 31, 1, 1, 1, 1)}, {"at": datetime(1500, 1, 1)}]
     path, table = tmp_path / "spark.parquet", pa.Table.from_pylist(rows)
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
     assert records_of(parquet(path)) == rows_of(parquet(path)) == rows
