@@ -55,6 +55,8 @@ class MapBuffer:
         self._group_raw()
         if self._table_bytes > min(self._window_bytes, limit // 2):
             self._merge_tables()
+            # Or tables that merging did not shrink would be merged again after every window.
+            self._window_bytes = max(self._window_bytes, 4 * self._table_bytes)
             if self._table_bytes > limit // 3:
                 self.flush()
 
