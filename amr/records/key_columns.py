@@ -16,7 +16,7 @@ from amr.records import keys as scalar
 from amr.records.arrays import BINARY, TEXT, Array, blanks, interleave, join, take, used_bytes
 from amr.records.moment_keys import encode_moments
 from amr.records.number_keys import encode_numbers
-from amr.records.originals import compared_fields, original_of, shell_of
+from amr.records.originals import original_of, shell_of
 from amr.records.values import native_array
 
 _Encoded = tuple[Array, Array | None]
@@ -95,7 +95,7 @@ class _Encoder:
         return None
 
     def _dataclasses(self, keys: list[Any], kind: Any) -> _Encoded | None:
-        first, names = scalar.encode_key(keys[0], self.depth), compared_fields(kind)
+        first, names = scalar.encode_key(keys[0], self.depth), scalar.compared_fields(kind)
         if not (names and first.startswith(scalar.DATACLASS)):
             return None
         columns = [list(map(attrgetter(name), keys)) for name in names]
@@ -138,7 +138,7 @@ class _Encoder:
             encoded = encode_numbers(numbers)
             if array.null_count:
                 encoded = pc.if_else(array.is_valid(), encoded, None)
-            if array.type != pa.int64() and (numbers == np.floor(numbers)).any():
+            if self.exact and array.type != pa.int64() and (numbers == np.floor(numbers)).any():
                 originals = self._of_distinct(array)
         return (encoded.fill_null(scalar.NONE) if array.null_count else encoded), originals
 

@@ -23,7 +23,7 @@ from amr.records.arrays import (
 from amr.records.moment_keys import decode_moments
 from amr.records.number_keys import decode_numbers
 from amr.records.ordering import stable_order
-from amr.records.originals import compared_fields, decode_key, shape_in
+from amr.records.originals import decode_key, shape_in
 
 _FEW = 8
 _ROWS_PER_SHAPE = 64
@@ -79,7 +79,7 @@ def _decode_alike(encoded: Array, original: bytes) -> Column:
     items = _items(encoded) or []
     items = items[len(items) - len(originals) :]
     columns = list(map(as_list, map(_decode_alike, items, originals)))
-    return assembled(kind, compared_fields(kind), columns, len(encoded))
+    return assembled(kind, scalar.compared_fields(kind), columns, len(encoded))
 
 
 def _decode_plain(encoded: Array) -> Column:

@@ -17,6 +17,7 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, Flag
+from functools import lru_cache
 from reprlib import repr as short_repr
 from typing import Any
 
@@ -88,7 +89,7 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
         # The __eq__ that dataclasses write is compiled from a string.
         if getattr(getattr(kind.__eq__, "__code__", None), "co_filename", None) != "<string>":
             raise BadKey(key, f"{kind.__name__} has its own idea of equality")
-        fields = [getattr(key, field.name) for field in dataclasses.fields(key) if field.compare]
+        fields = [getattr(key, name) for name in compared_fields(kind)]
         return DATACLASS + _encode_items((_class_of(key), *fields), depth)
     if _is_numpy(key):
         return _encode_numpy(key, depth)
@@ -121,6 +122,13 @@ def is_plain(key: Any) -> bool:
     if kind is datetime:
         return not key.fold and (key.tzinfo is None or key.tzinfo is UTC)
     return key is None or kind in (str, bytes, date, timedelta)
+
+
+@lru_cache(maxsize=256)
+def compared_fields(kind: Any) -> tuple[str, ...]:
+    """Return the fields that make up a dataclass key, and none for a tuple."""
+    fields = () if issubclass(kind, tuple) else dataclasses.fields(kind)
+    return tuple(field.name for field in fields if field.compare)
 
 
 def joined_items(items: Iterable[bytes]) -> bytes:

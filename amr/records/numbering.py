@@ -23,8 +23,11 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def number_distinct(pieces: Sequence[Array]) -> tuple[Array, Numbers]:
     """Return the distinct keys of a column in pieces, and the position among them of each row's."""
     rows = sum(map(len, pieces))
+    if rows < _FEW:
+        return _by_arrow(pieces)
     lengths = np.sort(np.diff(offsets_of(next(_stretches(pieces)))))
-    if rows < _FEW or (usual_bytes := lengths[len(lengths) * 9 // 10]) >= 8 * _MOST_WORDS:
+    usual_bytes = lengths[len(lengths) * 9 // 10]
+    if usual_bytes >= 8 * _MOST_WORDS:
         return _by_arrow(pieces)
     table = _Table(rows, int(usual_bytes) // 8 + 1)
     codes, homeless, first = np.empty(rows, np.intp), [], 0

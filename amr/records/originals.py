@@ -4,13 +4,18 @@ That is nothing for a plain key, and a pickle for most others. For a tuple, name
 it is the class and the original of each item, so keys of one shape have the same original.
 """
 
-import dataclasses
-from functools import lru_cache
 from typing import Any
 
 from amr.model.columns import assembled
 from amr.model.copies import is_named_tuple, is_plain_dataclass
-from amr.records.keys import TUPLE, decode_plain, is_plain, joined_items, split_items
+from amr.records.keys import (
+    TUPLE,
+    compared_fields,
+    decode_plain,
+    is_plain,
+    joined_items,
+    split_items,
+)
 from amr.records.pickling import pack, unpack
 
 
@@ -31,13 +36,6 @@ def original_of(key: Any) -> bytes:
 def shell_of(kind: type) -> bytes:
     """Return how an original names the class that holds its items."""
     return b"" if kind is tuple else pack(kind)
-
-
-@lru_cache(maxsize=256)
-def compared_fields(kind: Any) -> tuple[str, ...]:
-    """Return the fields that make up a dataclass key, and none for a tuple."""
-    fields = () if issubclass(kind, tuple) else dataclasses.fields(kind)
-    return tuple(field.name for field in fields if field.compare)
 
 
 def shape_in(original: bytes) -> tuple[type, list[bytes]] | None:
