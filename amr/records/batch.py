@@ -43,8 +43,8 @@ class Batch:
         return Batch(encoded, values, originals)
 
     @staticmethod
-    def concat(parts: Sequence[Batch]) -> Batch:
-        """Return the rows of batches that agree on `combined`, in order."""
+    def concat(parts: Sequence[Batch], keys: Array | None = None) -> Batch:
+        """Return the rows of batches that agree on `combined`, with their own or other keys."""
         if len(parts) == 1:
             return parts[0]
         originals = sizes = weights = None
@@ -54,14 +54,15 @@ class Batch:
             sizes = np.concatenate([part.row_sizes for part in parts])
         if any(part.weights is not None for part in parts):
             weights = np.concatenate([part.row_weights for part in parts])
-        keys = pa.concat_arrays([part.keys for part in parts])
+        if keys is None:
+            keys = pa.concat_arrays([part.keys for part in parts])
         values = Values.concat([part.values for part in parts])
         return Batch(keys, values, originals, sizes, weights, parts[0].combined)
 
     @staticmethod
-    def drain(parts: list[Batch]) -> Batch:
+    def drain(parts: list[Batch], keys: Array | None = None) -> Batch:
         """Return the batches as one, and let go of them so that they are not held twice."""
-        whole = Batch.concat(parts)
+        whole = Batch.concat(parts, keys)
         parts.clear()
         return whole
 
@@ -93,10 +94,13 @@ class Batch:
         """Where each row's values start, and where the last row's end."""
         return np.arange(len(self) + 1) if self.sizes is None else bounds_of(self.sizes)
 
-    @cached_property
+    @property
     def size_bytes(self) -> int:
         """About how much memory the batch takes."""
-        return self._key_bytes_before(len(self)) + self.values.bytes_before(self.records)
+        key_bytes: int = _BYTES_PER_KEY * len(self.keys) + self.keys.total_values_length
+        if self.originals is not None:
+            key_bytes += self.originals.total_values_length
+        return key_bytes + self.values.bytes_before(len(self.values))
 
     def key_at(self, row: int) -> bytes:
         """Return one canonical key."""

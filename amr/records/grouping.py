@@ -12,7 +12,7 @@ from amr.records.arrays import BINARY, Array, Numbers, take
 from amr.records.batch import Batch
 from amr.records.numbering import number_distinct
 from amr.records.ordering import sort_order, stable_order, starts_of
-from amr.records.values import Values
+from amr.records.values import Repeated, Values
 
 _PROBE_ROWS = 1 << 15
 _HASH_BELOW_DISTINCT_SHARE = 0.7
@@ -31,6 +31,8 @@ class Groups:
     combined: bool
     sorted_batch: Batch | None = None
     marks: Numbers | None = None
+    counts: Numbers | None = None
+    """How often each key is marked, if that is known."""
 
     @staticmethod
     def of_sorted(batch: Batch) -> Groups:
@@ -49,13 +51,22 @@ class Groups:
             return self.marks
         return np.repeat(np.arange(len(self)), self.sorted_batch.row_sizes)
 
+    def sizes(self) -> Numbers:
+        """Return how many values each key has."""
+        if self.sorted_batch is not None:
+            return self.sorted_batch.row_sizes
+        return (
+            np.bincount(self.codes(), minlength=len(self)) if self.counts is None else self.counts
+        )
+
     def arranged(self) -> Batch:
         """Return a batch with a row for each key."""
         if self.sorted_batch is not None:
             return self.sorted_batch
-        codes = self.codes()
-        sizes = np.bincount(codes, minlength=len(self))
-        return self.with_values(self.values.take(stable_order(codes)), sizes, self.combined)
+        values = self.values
+        if not isinstance(values, Repeated):
+            values = values.take(stable_order(self.codes()))
+        return self.with_values(values, self.sizes(), self.combined)
 
     def in_order(self) -> Batch:
         """Return a batch with a row for each key, in key order."""
@@ -64,10 +75,13 @@ class Groups:
         order, _ = sort_order(self.keys)
         ranks = np.empty_like(order)
         ranks[order] = np.arange(len(order))
-        originals = None if self.originals is None else take(self.originals, order)
-        keys, weights, marks = take(self.keys, order), self.weights[order], ranks[self.codes()]
         return replace(
-            self, keys=keys, originals=originals, weights=weights, marks=marks
+            self,
+            keys=take(self.keys, order),
+            originals=None if self.originals is None else take(self.originals, order),
+            weights=self.weights[order],
+            marks=ranks[self.codes()],
+            counts=self.sizes()[order],
         ).arranged()
 
     def with_values(self, values: Values, sizes: Numbers | None, combined: bool) -> Batch:
@@ -100,16 +114,17 @@ def _repeats_often(pieces: list[Array]) -> bool:
 def hashed(parts: list[Batch]) -> Groups:
     """Drain batches into groups by hashing. Their keys are never copied into one column."""
     keys, codes = number_distinct([part.keys for part in parts])
-    parts[:] = [replace(part, keys=pa.nulls(len(part))) for part in parts]
-    batch = Batch.drain(parts)
-    count = len(keys)
+    batch = Batch.drain(parts, keys=pa.nulls(len(codes)))
+    count, counts = len(keys), None
     if batch.sizes is None and batch.weights is None:
-        weights = np.bincount(codes, minlength=count)
+        weights = counts = np.bincount(codes, minlength=count)
     else:
         weights = np.bincount(codes, batch.row_weights, count).astype(np.int64)
     originals = None if batch.originals is None else _least(batch.originals, codes, count)
     marks = codes if batch.sizes is None else np.repeat(codes, batch.sizes)
-    return Groups(keys, originals, weights, batch.values, batch.combined, marks=marks)
+    return Groups(
+        keys, originals, weights, batch.values, batch.combined, marks=marks, counts=counts
+    )
 
 
 def sort(batch: Batch) -> Batch:

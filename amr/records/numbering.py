@@ -15,7 +15,9 @@ from amr.records.arrays import Array, Numbers, offsets_of, take, used_bytes
 
 _STRETCH = 1 << 15
 _FEW = 1 << 15
-_MOST_WORDS = 4
+_WIDTHS = (1, 2, 4, 4)
+"""The words for keys of under 8, 16, 24 and 32 bytes. A row of flags must be one NumPy integer."""
+_EMPTY = -1
 _MOST_SLOT_BITS = 20
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -27,16 +29,17 @@ def number_distinct(pieces: Sequence[Array]) -> tuple[Array, Numbers]:
         return _by_arrow(pieces)
     lengths = np.sort(np.diff(offsets_of(next(_stretches(pieces)))))
     usual_bytes = lengths[len(lengths) * 9 // 10]
-    if usual_bytes >= 8 * _MOST_WORDS:
+    if usual_bytes >= 8 * len(_WIDTHS):
         return _by_arrow(pieces)
-    table = _Table(rows, int(usual_bytes) // 8 + 1)
-    codes, homeless, first = np.empty(rows, np.intp), [], 0
+    table = _Table(rows, _WIDTHS[usual_bytes // 8])
+    codes, homeless, places, first = np.empty(rows, np.intp), [], [], 0
     for keys in _stretches(pieces):
-        found = codes[first : first + len(keys)] = table.look_up(keys)
-        homeless.append(take(keys, np.flatnonzero(found < 0)))
+        missed = table.look_up(keys, codes[first : first + len(keys)])
+        homeless.append(take(keys, missed))
+        places.append(missed + first)
         first += len(keys)
     others, more = _by_arrow(homeless)
-    codes[codes < 0] = more + table.count
+    codes[np.concatenate(places)] = more + table.count
     return pa.concat_arrays([*table.keys, others]), codes
 
 
@@ -62,48 +65,56 @@ class _Table:
     def __init__(self, rows: int, width: int) -> None:
         slot_bits = min(rows.bit_length(), _MOST_SLOT_BITS)
         self._shift = np.uint64(64 - slot_bits)
-        self._slots = np.full(1 << slot_bits, -1, np.int32)
-        room = min(rows, len(self._slots))
-        self._words = np.empty((room, width), np.uint64)
+        self._slots = np.full(1 << slot_bits, _EMPTY, np.int32)
+        self._words = np.empty((min(rows, len(self._slots)) + 1, width), np.uint64)
+        self._words[_EMPTY] = ~np.uint64(0)  # No key has that length.
         self._masks = (np.tri(8 * width + 1, 8 * width, -1, np.uint8) * 255).view("<u8")
+        self._masks[-1] = 0
         self.keys: list[Array] = []
         """The numbered keys, in pieces."""
         self.count = 0
 
-    def look_up(self, keys: Array) -> Numbers:
-        """Return the number of each key, or -1 if it is too long or another has its slot."""
-        offsets = offsets_of(keys)
-        starts, lengths = offsets[:-1], offsets[1:] - offsets[:-1]
-        width = self._words.shape[1]
-        padded = np.concatenate([used_bytes(keys), np.zeros(8 * width, np.uint8)])
-        shape = (len(padded) - 8 * width + 1,)
-        windows: Numbers = np.ndarray(shape, f"V{8 * width}", padded.data, strides=(1,))
-        words = windows[starts - offsets[0]].view("<u8").reshape(-1, width)
-        words &= self._masks.take(lengths, axis=0, mode="clip")
-        # A key that fits leaves the last byte free for its length, so equal words mean equal keys.
-        fits = lengths < 8 * width
-        words[:, -1] |= lengths.view(np.uint64) << np.uint64(56)
-        hashes = words[:, 0] * _MIXER
-        for place in range(1, width):
+    def look_up(self, keys: Array, codes: Numbers) -> Numbers:
+        """Fill in each key's number. Return the rows that are too long or whose slot is taken."""
+        words, lengths = self._as_words(keys)
+        slots = self._slots_of(words)
+        codes[:] = self._slots.take(slots)
+        missed = self._unlike(words, codes)
+        new = missed[(codes[missed] == _EMPTY) & (lengths[missed] < 8 * words.shape[1])]
+        if not len(new):
+            return missed
+        wanted = slots[new]
+        self._slots[wanted] = new
+        winners = new[self._slots[wanted] == new]
+        numbers = slice(self.count, self.count + len(winners))
+        self._slots[slots[winners]] = np.arange(numbers.start, numbers.stop)
+        self._words[numbers] = words.take(winners, axis=0)
+        self.keys.append(take(keys, winners))
+        self.count = numbers.stop
+        codes[new] = self._slots[wanted]
+        return missed[self._unlike(words.take(missed, axis=0), codes[missed])]
+
+    def _as_words(self, keys: Array) -> tuple[Numbers, Numbers]:
+        """The last byte is the length, so keys that fit are equal just when their words are."""
+        offsets, size = offsets_of(keys), 8 * self._words.shape[1]
+        lengths = np.minimum(offsets[1:] - offsets[:-1], size)
+        padded = np.concatenate([used_bytes(keys), np.zeros(size, np.uint8)])
+        windows: Numbers = np.ndarray(len(padded) - size + 1, f"V{size}", padded.data, strides=(1,))
+        words = windows[offsets[:-1] - offsets[0]].view("<u8").reshape(len(keys), -1)
+        words &= self._masks.take(lengths, axis=0)
+        words.view(np.uint8)[:, -1] = lengths
+        return words, lengths
+
+    def _slots_of(self, words: Numbers) -> Numbers:
+        hashes: Numbers = words[:, 0] * _MIXER
+        for place in range(1, words.shape[1]):
             hashes ^= hashes >> np.uint64(32)
             hashes += words[:, place]
             hashes *= _MIXER
-        slots = (hashes >> self._shift).view(np.int64)
+        hashes >>= self._shift
+        return hashes.view(np.int64)
 
-        codes: Numbers = self._slots.take(slots).astype(np.intp)
-        new = np.flatnonzero((codes < 0) & fits)
-        if len(new):
-            wanted = slots[new]
-            self._slots[wanted] = new
-            winners = new[self._slots[wanted] == new]
-            numbers = slice(self.count, self.count + len(winners))
-            self._slots[slots[winners]] = np.arange(numbers.start, numbers.stop)
-            self.keys.append(take(keys, winners))
-            self.count = numbers.stop
-            self._words[numbers] = words.take(winners, axis=0)
-            codes[new] = self._slots[wanted]
-        words ^= self._words.take(codes, axis=0)
-        for place in range(width):
-            fits &= words[:, place] == 0
-        codes[~fits] = -1
-        return codes
+    def _unlike(self, words: Numbers, codes: Numbers) -> Numbers:
+        """Return the rows whose words are not those of the key with their number."""
+        differs = words != self._words.take(codes, axis=0)
+        return np.flatnonzero(differs.view(f"u{words.shape[1]}")[:, 0] != 0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain, islice
 from operator import countOf, itemgetter
 from typing import Any, NamedTuple
@@ -65,10 +65,10 @@ class Values:
     arrays: tuple[Array, ...]
 
     @staticmethod
-    def of(column: Column, depth: int = 0) -> Values:
+    def of(column: Column | Values, depth: int = 0) -> Values:
         """Return the columns for a list of objects or for one native array."""
         if not isinstance(column, list):
-            return Values(NATIVE, (column,))
+            return column if isinstance(column, Values) else Values(NATIVE, (column,))
         kind = type(column[0]) if column else type(None)
         if countOf(map(type, column), kind) != len(column):
             kinds = set(map(type, column)) - {type(None)}
@@ -91,6 +91,9 @@ class Values:
     @staticmethod
     def concat(parts: Sequence[Values]) -> Values:
         """Return all the values, in order."""
+        constants = {part.constant if isinstance(part, Repeated) else None for part in parts}
+        if len(constants) == 1 and (constant := constants.pop()) is not None:
+            return Repeated(constant, sum(map(len, parts)))
         parts = [part for part in parts if len(part)] or parts[:1]
         if all(part.shape == parts[0].shape for part in parts):
             leaves = [_concat(arrays) for arrays in zip(*(p.arrays for p in parts), strict=True)]
@@ -150,17 +153,36 @@ class Values:
         return pa.array(list(map(pack, self.to_list())), BINARY)
 
 
-def repeated(value: Any, count: int) -> Column:
-    """Return a column that holds one unchanging value many times."""
+class Repeated(Values):
+    """One integer many times, as a counting job emits it. It is spelled out only if it is read."""
+
+    shape = NATIVE
+
+    def __init__(self, constant: int, count: int) -> None:
+        self.constant, self._count = constant, count
+
+    @cached_property
+    def arrays(self) -> tuple[Array, ...]:
+        """The one array."""
+        return (pa.array(np.full(self._count, self.constant, np.int64)),)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def take(self, rows: Numbers) -> Values:
+        """Return as many values as there are positions."""
+        return Repeated(self.constant, len(rows))
+
+    def bytes_before(self, row: int) -> int:
+        """Return how much memory the first values take once they are spelled out."""
+        return 8 * row
+
+
+def repeated(value: Any, count: int) -> list[Any] | Values:
+    """Return one unchanging value many times."""
     if type(value) is int and abs(value) < 2**63:
-        return _run_of(value, 1 << count.bit_length()).slice(0, count)
-    return pa.nulls(count) if value is None else [value] * count
-
-
-@lru_cache(maxsize=4)
-def _run_of(value: int, count: int) -> Array:
-    """The blocks of a counting job share one array, which stays in the processor's cache."""
-    return pa.array(np.full(count, value, np.int64))
+        return Repeated(value, count)
+    return Values.of(pa.nulls(count)) if value is None else [value] * count
 
 
 def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list[Any]]] | None:

@@ -17,6 +17,8 @@ from amr.records.values import Values, repeated
 from amr.tasks.failures import short
 
 Keys = Column | tuple[Column, ...]
+Output = Pairs | tuple[Keys, Values]
+"""Pairs whose values are still the user's objects, or are columns already."""
 
 _WIDEST = (
     (pa.types.is_integer, pa.int64()),
@@ -48,8 +50,11 @@ def read_output(returned: Any) -> tuple[Keys, Values] | None:
     return tuple(columns) if isinstance(keys, tuple) else columns[0], _values(values, count)
 
 
-def as_pairs(keys: Keys, values: Values) -> Pairs:
+def as_pairs(output: Output) -> Pairs:
     """Return the pairs for a sink."""
+    if isinstance(output, Pairs):
+        return output
+    keys, values = output
     if isinstance(keys, tuple):
         keys = list(zip(*map(as_list, keys), strict=True))
     return Pairs(keys, values.column())

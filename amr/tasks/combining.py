@@ -92,7 +92,7 @@ class Combining:
         """Return one state for each key."""
         states = None
         if kernels.has_kernel(aggregator):
-            marks = kernels.Marks(groups.codes(), len(groups))
+            marks = kernels.Marks(groups.codes(), groups.sizes())
             states = kernels.fold(aggregator, groups.values, marks, groups.combined)
         if states is None:
 
@@ -146,8 +146,7 @@ class Combining:
             combiner = deepcopy(combiner)
             combiner.setup()
         combined = self._call_function(combiner.reduce, batch)
-        last = self._emitter.run(type(combiner).cleanup, lambda _: "cleanup()", [combiner])
-        return self._add_by_key(combined, last)
+        return self._add_by_key(combined, self._emitter.clean_up(combiner))
 
     def _call_function(self, combiner: Callable[..., Any], batch: Batch) -> Batch:
         output: list[Any] = []

@@ -13,16 +13,19 @@ from operator import length_hint
 from typing import Any
 
 from amr.formats.rows import column_hint
-from amr.model.columns import Column, Pairs
+from amr.model.columns import Pairs
 from amr.model.context import Pulse, set_aside
 from amr.model.copies import ATOMS, copy_of, rough_size
 from amr.model.errors import TaskError
 from amr.model.options import name_of
-from amr.records.values import repeated
+from amr.records.values import Values, repeated
+from amr.tasks.batch_output import Output, as_pairs
 from amr.tasks.failures import USER_FAILURES, short, task_error
 from amr.tasks.fusing import Fill, fused
 
 _MOST_PAIRS = 16_384
+_MOST_TEXT_PAIRS = 4096
+"""Text keys need no encoding, so they gain more from a block that stays in the cache."""
 _GOAL_BYTES = 1 << 21
 _FUSE_PAST_PAIRS = 20_000
 """Compiling takes some milliseconds, which a small job would not win back."""
@@ -49,7 +52,7 @@ class Emitter:
         place: Callable[[int], str],
         items: list[Any],
         *more: Iterable[Any],
-    ) -> Iterator[Pairs]:
+    ) -> Iterator[Output]:
         """Yield the pairs of `function(item, *more)` for each item; with None, items are pairs."""
         cursor = iter(items)
         # A debugger or a coverage tool must see the function as it was written.
@@ -71,13 +74,17 @@ class Emitter:
             self._pairs += len(keys)
             if keys:
                 self._resize(keys, values)
-                yield Pairs(keys, values)
+                yield Pairs(keys, values) if isinstance(values, list) else (keys, values)
             if len(keys) < wanted:
                 return
 
+    def clean_up(self, instance: Any) -> Iterator[Pairs]:
+        """Yield the pairs of a mapper's or a reducer's `cleanup`."""
+        return map(as_pairs, self.run(type(instance).cleanup, lambda _: "cleanup()", [instance]))
+
     def run_skipping(
         self, function: Callable[[Any], Any] | None, place: Callable[[int], str], items: list[Any]
-    ) -> Iterator[Pairs]:
+    ) -> Iterator[Output]:
         """Like `run`, but a record that fails is set aside, with all that it has yielded."""
 
         def whole_or_nothing(item: Any, index: int) -> Iterator[Any]:
@@ -106,12 +113,13 @@ class Emitter:
             "To return them, put them in a list: return [(word, 1)]"
         )
 
-    def _resize(self, keys: list[Any], values: Column) -> None:
+    def _resize(self, keys: list[Any], values: list[Any] | Values) -> None:
         pair_bytes = max(rough_size(keys[0]), rough_size(keys[-1]))
         if isinstance(values, list):
             pair_bytes += max(rough_size(values[0]), rough_size(values[-1]))
         fitting = max(1, _GOAL_BYTES // pair_bytes)
-        self._block_pairs = min(fitting, 8 * self._block_pairs, _MOST_PAIRS)
+        most = _MOST_TEXT_PAIRS if type(keys[0]) is str else _MOST_PAIRS
+        self._block_pairs = min(fitting, 8 * self._block_pairs, most)
 
 
 def as_pair(pair: Any) -> tuple[Any, Any]:
@@ -145,7 +153,7 @@ def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Ite
         yield returned if type(returned) is list else output_of(returned)
 
 
-def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Column:
+def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> list[Any] | Values:
     """Append the keys, and return the values as they were when emitted."""
     pairs = islice(all_pairs, wanted)
     for pair in pairs:

@@ -13,13 +13,12 @@ from operator import length_hint
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from amr.model.columns import Column
 from amr.model.copies import ATOMS, copy_of
-from amr.records.values import repeated
+from amr.records.values import Values, repeated
 from amr.tasks.recompiling import recompiled
 from amr.tasks.yields import Appending
 
-Fill = Callable[[list[Any], int], Column]
+Fill = Callable[[list[Any], int], list[Any] | Values]
 """Appends about so many keys to a list, or fewer at the end, and returns their values."""
 
 _MOST_STRIDE = 256
@@ -76,7 +75,7 @@ def _rewritten(code: CodeType, _file: str) -> tuple[CodeType | None, list[Any]]:
 
 def _fill(
     steps: Iterator[None], out: _Out, constant: list[Any], keys: list[Any], wanted: int
-) -> Column:
+) -> list[Any] | Values:
     out.keys, out.values, out.room, out.stride = keys, [], wanted, min(wanted, _MOST_STRIDE)
     next(steps, None)
     if out.failure is not None:

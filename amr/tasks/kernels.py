@@ -13,16 +13,21 @@ import pyarrow as pa
 from amr.model.aggregators import Aggregator, Count, Fields, Max, Mean, Min, Sum, Variance
 from amr.model.columns import Column
 from amr.records.arrays import Numbers
-from amr.records.values import Record, Values
+from amr.records.values import Record, Repeated, Values
 
 _EXACT_INTS = 2**53
 
 
 class Marks(NamedTuple):
-    """The number of each value's key, and how many keys there are."""
+    """The number of each value's key, and how many values each key has."""
 
     codes: Numbers
-    keys: int
+    counts: Numbers
+
+    @property
+    def keys(self) -> int:
+        """How many keys there are."""
+        return len(self.counts)
 
 
 def fold(aggregator: Aggregator, values: Values, marks: Marks, combined: bool) -> Values | None:
@@ -65,8 +70,8 @@ def _present(values: Values, marks: Marks, bools: bool = True) -> tuple[Numbers,
         return None
     if not array.null_count:
         return array.to_numpy(), marks
-    valid = array.is_valid().to_numpy(zero_copy_only=False)
-    return array.drop_null().to_numpy(), Marks(marks.codes[valid], marks.keys)
+    codes = marks.codes[array.is_valid().to_numpy(zero_copy_only=False)]
+    return array.drop_null().to_numpy(), Marks(codes, np.bincount(codes, minlength=marks.keys))
 
 
 def _fields(states: Values) -> list[Numbers]:
@@ -78,10 +83,6 @@ def _fields(states: Values) -> list[Numbers]:
 
 def _magnitude(numbers: Numbers) -> int:
     return max(int(numbers.max(initial=0)), -int(numbers.min(initial=0)))
-
-
-def _counts(marks: Marks) -> Numbers:
-    return np.bincount(marks.codes, minlength=marks.keys)
 
 
 def _add(numbers: Numbers, marks: Marks) -> Numbers:
@@ -100,11 +101,13 @@ def _state(*fields: Numbers) -> Values:
 
 def _or_none(results: Numbers, values: Values, marks: Marks) -> Values:
     """Return the results, with None for a key that had no number."""
-    missing = _counts(marks) == 0 if len(marks.codes) < len(values) else None
+    missing = marks.counts == 0 if len(marks.codes) < len(values) else None
     return Values.of(pa.array(results, mask=missing))
 
 
 def _sum(_: Any, values: Values, marks: Marks, combined: bool) -> Values | None:
+    if isinstance(values, Repeated) and abs(values.constant) * len(values) < 2**63:
+        return Values.of(pa.array(marks.counts * values.constant))
     present = _present(values, marks)
     if present is None or _may_wrap(present[0]):
         return None
@@ -112,9 +115,7 @@ def _sum(_: Any, values: Values, marks: Marks, combined: bool) -> Values | None:
 
 
 def _count(aggregator: Any, values: Values, marks: Marks, combined: bool) -> Values | None:
-    return (
-        _sum(aggregator, values, marks, True) if combined else Values.of(pa.array(_counts(marks)))
-    )
+    return _sum(aggregator, values, marks, True) if combined else Values.of(pa.array(marks.counts))
 
 
 def _extreme(aggregator: Any, values: Values, marks: Marks, combined: bool) -> Values | None:
@@ -136,7 +137,7 @@ def _mean(_: Any, values: Values, marks: Marks, combined: bool) -> Values | None
     present = _present(values, marks)
     if present is None or _may_wrap(present[0]):
         return None
-    return _state(_add(*present), _counts(present[1]))
+    return _state(_add(*present), present[1].counts)
 
 
 def _variance(_: Any, values: Values, marks: Marks, combined: bool) -> Values | None:

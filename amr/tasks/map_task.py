@@ -10,10 +10,10 @@ from amr.records.batch import Batch
 from amr.records.frames import Header
 from amr.records.keys import BadKey
 from amr.records.values import Values
-from amr.tasks.batch_output import as_pairs
-from amr.tasks.failures import blaming
+from amr.tasks.batch_output import Output, as_pairs
+from amr.tasks.failures import USER_FAILURES, task_error
 from amr.tasks.map_buffer import MapBuffer
-from amr.tasks.mapping import Mapping, Output
+from amr.tasks.mapping import Mapping
 from amr.tasks.part_output import write_part
 from amr.tasks.partition import Partitioner
 from amr.tasks.shuffle_output import Send, ShuffleOutput
@@ -42,8 +42,7 @@ class MapAttempt:
         with entered(self._scope):
             outputs = mapping.run(mapping.chunks(split))
             if not stage.options.reducers:
-                blocks = (o if isinstance(o, Pairs) else as_pairs(*o) for o in outputs)
-                write_part(stage, "m", index, attempt, blocks, self._tally)
+                write_part(stage, "m", index, attempt, map(as_pairs, outputs), self._tally)
                 return
             for output in outputs:
                 batch = batch_of(output, mapping.near)
@@ -61,11 +60,11 @@ class MapAttempt:
 
 def batch_of(output: Output, near: Callable[[], str]) -> Batch:
     """Encode mapped pairs. `near` says where they came from."""
-    with blaming(lambda: f"map emitted a pair that cannot be pickled at {near()}"):
-        keys, values = (
-            (output.keys, Values.of(output.values)) if isinstance(output, Pairs) else output
-        )
-        try:
-            return Batch.of(keys, values)
-        except BadKey as error:
-            raise TaskError(f"At {near()}, map emitted the key {error}") from None
+    keys, values = (output.keys, output.values) if isinstance(output, Pairs) else output
+    try:
+        return Batch.of(keys, Values.of(values))
+    except BadKey as error:
+        raise TaskError(f"At {near()}, map emitted the key {error}") from None
+    except USER_FAILURES as error:
+        failure = task_error(f"map emitted a pair that cannot be pickled at {near()}", error)
+        raise failure from failure.__cause__

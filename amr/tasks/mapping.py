@@ -5,21 +5,16 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from amr.model.columns import Pairs
 from amr.model.context import Pulse, set_aside
 from amr.model.copies import copy_of
 from amr.model.errors import TaskError
 from amr.model.job import BlockMapper, Mapper
 from amr.model.stores import Chunk, Split
-from amr.records.values import Values
-from amr.tasks.batch_output import Keys, as_pairs, read_output
+from amr.tasks.batch_output import Output, as_pairs, read_output
 from amr.tasks.emitter import Emitter
 from amr.tasks.failures import blamed, blaming
 from amr.tasks.stage import Stage, Tally
 from amr.tasks.tracing import traced
-
-Output = Pairs | tuple[Keys, Values]
-"""Pairs as a function yields them, or as `map_batches` returns them."""
 
 
 class Mapping:
@@ -64,13 +59,12 @@ class Mapping:
                 mapper.setup()
             for chunk in chunks:
                 yield from self._map_records(mapper.map, chunk)
-            last = self._emitter.run(type(mapper).cleanup, lambda _: "cleanup()", [mapper])
-            yield from self._traced([], last)
+            yield from self._traced([], self._emitter.clean_up(mapper))
         else:
             for chunk in chunks:
                 yield from self._map_records(job.map, chunk)
 
-    def _map_records(self, function: Callable[[Any], Any] | None, chunk: Chunk) -> Iterator[Pairs]:
+    def _map_records(self, function: Callable[[Any], Any] | None, chunk: Chunk) -> Iterator[Output]:
         options = self._stage.options
         run = self._emitter.run_skipping if options.skip_bad_records else self._emitter.run
         if not options.trace:
@@ -102,14 +96,14 @@ class Mapping:
             yield from self._map_batch(function, batch[half:], place, first + half)
             return
         if output is not None and self._stage.options.trace:
-            yield from self._traced(batch.to_pylist(), [as_pairs(*output)])
+            yield from self._traced(batch.to_pylist(), [output])
         elif output is not None:
             yield output
 
-    def _traced(self, records: list[Any], blocks: Iterable[Pairs]) -> Iterable[Pairs]:
+    def _traced(self, records: list[Any], blocks: Iterable[Output]) -> Iterable[Output]:
         if not self._stage.options.trace:
             return blocks
-        return traced(self._tally, "map", None, records, blocks)
+        return traced(self._tally, "map", None, records, map(as_pairs, blocks))
 
 
 def _shifted(place: Callable[[int], str], first: int, index: int) -> str:

@@ -12,6 +12,7 @@ from amr.model.job import BlockReducer, Reducer
 from amr.records.batch import Batch
 from amr.records.grouping import Groups, merge_neighbours
 from amr.tasks import kernels
+from amr.tasks.batch_output import as_pairs
 from amr.tasks.combining import Combining, sorted_pairs
 from amr.tasks.emitter import Emitter
 from amr.tasks.failures import blamed, blaming, short
@@ -48,7 +49,7 @@ class Reduction:
                 reducer = deepcopy(reduce)
                 reducer.setup()
             yield from self._each(groups, partial(self._call, reducer.reduce))
-            last = self._emitter.run(type(reducer).cleanup, lambda _: "cleanup()", [reducer])
+            last = self._emitter.clean_up(reducer)
             yield from (
                 traced(self._tally, "reduce", None, [], last) if self._stage.options.trace else last
             )
@@ -72,7 +73,8 @@ class Reduction:
 
     def _call(self, function: Callable[..., Any], whole: Whole) -> Iterator[Pairs]:
         keys, values = _keys_and_values(whole)
-        return self._emitter.run(function, lambda row: f"key {short(keys[row])}", keys, values)
+        outputs = self._emitter.run(function, lambda row: f"key {short(keys[row])}", keys, values)
+        return map(as_pairs, outputs)
 
     def _aggregate(self, aggregator: Aggregator, whole: Whole) -> Iterator[Pairs]:
         def fold(batch: Batch) -> Batch:

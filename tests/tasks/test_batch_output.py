@@ -26,7 +26,7 @@ def coded(dictionary):
     ],
 )
 def test_columns_of_any_layout_give_their_objects(column, expected):
-    pairs = as_pairs(*read_output((column, column)))
+    pairs = as_pairs(read_output((column, column)))
     assert repr(list(pairs)) == repr(list(zip(expected, expected, strict=True)))
 
 

@@ -10,7 +10,6 @@ from itertools import count
 import pytest
 
 import amr
-from amr.model.columns import as_list
 from amr.tasks.fusing import fused
 
 LINES = ["a b c", "", "b 2", "c 3 c c", "a", " ".join("xy" * 400)] * 3
@@ -20,8 +19,8 @@ def gathered(function, items, wanted):
     fill, pairs = fused(function, iter(items)), []
     while True:
         keys = []
-        values = as_list(fill(keys, wanted))
-        pairs += zip(keys, values, strict=True)
+        values = fill(keys, wanted)
+        pairs += zip(keys, values if isinstance(values, list) else values.to_list(), strict=True)
         if len(keys) < wanted:
             return pairs
 

@@ -25,7 +25,7 @@ parts = st.one_of([st.lists(n | st.none(), min_size=1, max_size=4) for n in NUMB
 
 
 def one_state(aggregator, values, combined):
-    marks = kernels.Marks(np.zeros(len(values), np.intp), 1)
+    marks = kernels.Marks(np.zeros(len(values), np.intp), np.array([len(values)]))
     if (states := kernels.fold(aggregator, values, marks, combined)) is not None:
         return states
     items = values.to_list()
@@ -61,3 +61,16 @@ def test_top_within_fields_ranks_each_value_once():
     state = state_of(amr.Fields(n=top), [{"n": n} for n in range(200)])
     assert state == (list(range(199, 149, -1)),)
     assert len(ranked) == 200
+
+
+@pytest.mark.parametrize("combine", ["off", "node"])
+@pytest.mark.parametrize("constants", [[1, 1], [0], [-3, 2], [1, True], [1, 0.5], [2**62, 2**62]])
+@pytest.mark.parametrize("kind", [amr.Sum, amr.Count, amr.Min, amr.Mean])
+def test_a_constant_value_counts_like_any_other(kind, constants, combine):
+    splits = [[(key, constant) for key in "abacab" * 9] for constant in constants]
+    expected = {}
+    for key in "abc":
+        values = [value for split in splits for other, value in split if other == key]
+        expected[key] = kind().finish(reduce(kind().merge, map(kind().start, values)))
+    engine = amr.testing.InlineEngine(mappers=1, combine=combine)
+    assert engine.run_sync(amr.Job(reduce=kind()), amr.splits(*splits)).to_dict() == expected
