@@ -1,7 +1,6 @@
 """Reads and writes compressed files. A cut or damaged file is an error, never a short read."""
 
 import io
-import os
 import zlib
 from collections.abc import Iterator
 from functools import partial
@@ -15,7 +14,7 @@ _ALIASES = {"gzip": "gz", "bzip2": "bz2", "zstd": "zst"}
 
 def codec_of(path: str) -> str | None:
     """Return the codec that a file's suffix names, if any."""
-    suffix = os.path.splitext(path)[1][1:].lower()
+    suffix = path.rpartition(".")[2].lower() if "." in path else ""
     suffix = _ALIASES.get(suffix, suffix)
     return suffix if suffix in CODECS else None
 

@@ -54,7 +54,7 @@ class InputFile:
 
 def is_url(path: str) -> bool:
     """Return whether a path goes through fsspec."""
-    return _URL.match(path) is not None
+    return "://" in path and _URL.match(path) is not None
 
 
 def shown(path: str) -> str:

@@ -21,7 +21,7 @@ from amr.model.options import name_of
 from amr.records.values import Values, repeated
 from amr.tasks.batch_output import Output, as_pairs
 from amr.tasks.failures import USER_FAILURES, short, task_error
-from amr.tasks.fusing import Fill, fused
+from amr.tasks.fusing import Fill, Filled, fused
 
 _MOST_PAIRS = 16_384
 _MOST_TEXT_PAIRS = 4096
@@ -63,7 +63,7 @@ class Emitter:
             self._pulse.position = lambda keys=keys: (length_hint(cursor), len(keys))  # type: ignore[misc]
             wanted = self._block_pairs
             try:
-                values = fill(keys, wanted)
+                column, values = fill(keys, wanted)
             except USER_FAILURES as error:
                 index = len(items) - length_hint(cursor) - 1
                 failure = self.failure(function, place(index), error)
@@ -71,10 +71,11 @@ class Emitter:
                     failure.args = (f"{failure}\n{hint}",)
                 raise failure from failure.__cause__
             self._pulse.beats += 1
-            self._pairs += len(keys)
+            self._pairs += len(column)
             if keys:
                 self._resize(keys, values)
-                yield Pairs(keys, values) if isinstance(values, list) else (keys, values)
+            if len(column):
+                yield Pairs(column, values) if isinstance(values, list) else (column, values)
             if len(keys) < wanted:
                 return
 
@@ -115,7 +116,7 @@ class Emitter:
 
     def _resize(self, keys: list[Any], values: list[Any] | Values) -> None:
         pair_bytes = max(rough_size(keys[0]), rough_size(keys[-1]))
-        if isinstance(values, list):
+        if isinstance(values, list) and values:
             pair_bytes += max(rough_size(values[0]), rough_size(values[-1]))
         fitting = max(1, _GOAL_BYTES // pair_bytes)
         most = _MOST_TEXT_PAIRS if type(keys[0]) is str else _MOST_PAIRS
@@ -153,15 +154,15 @@ def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Ite
         yield returned if type(returned) is list else output_of(returned)
 
 
-def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> list[Any] | Values:
-    """Append the keys, and return the values as they were when emitted."""
+def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:
+    """Append the keys, and return them with the values as they were when emitted."""
     pairs = islice(all_pairs, wanted)
     for pair in pairs:
         key, first = as_pair(pair)
         keys.append(key)
         break
     else:
-        return []
+        return keys, []
     constant = first if type(first) in ATOMS and type(first) is not str else _UNSET
     first = copy_of(first)
     # Counting jobs emit one value over and over, so that case touches only the keys.
@@ -174,7 +175,7 @@ def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> list[Any]
             break
         keys.append(key)
     else:
-        return repeated(first, len(keys))
+        return keys, repeated(first, len(keys))
     key, value = as_pair(pair)
     values = [first] * len(keys) + [copy_of(value)]
     keys.append(key)
@@ -186,4 +187,4 @@ def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> list[Any]
                 values.append(value if type(value) in atoms else copy_of(value))
             case _:
                 as_pair(pair)
-    return values
+    return keys, values

@@ -5,21 +5,24 @@ generator is the definition: whatever `yields` declines runs as it was written.
 """
 
 import builtins
-import inspect
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from inspect import CO_GENERATOR
 from itertools import islice
 from operator import length_hint
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from amr.model.columns import Column
 from amr.model.copies import ATOMS, copy_of
 from amr.records.values import Values, repeated
 from amr.tasks.recompiling import recompiled
+from amr.tasks.words import words_in
 from amr.tasks.yields import Appending
 
-Fill = Callable[[list[Any], int], list[Any] | Values]
-"""Appends about so many keys to a list, or fewer at the end, and returns their values."""
+Filled = tuple[Column, list[Any] | Values]
+Fill = Callable[[list[Any], int], Filled]
+"""Appends about so many keys or texts to a list, or fewer at the end, and returns the pairs."""
 
 _MOST_STRIDE = 256
 """Python keeps the numbers up to here ready, so counting down from it allocates nothing."""
@@ -28,14 +31,14 @@ _MOST_STRIDE = 256
 class _Out:
     """All that the rewritten function uses beside the user's own names."""
 
-    __slots__ = ("atoms", "failure", "keys", "list", "room", "stride", "values")
+    __slots__ = ("atoms", "failure", "iter", "keys", "list", "room", "str", "stride", "values")
     keys: builtins.list[Any]
     values: builtins.list[Any]
     room: int
     stride: int
 
     def __init__(self) -> None:
-        self.atoms, self.list = ATOMS, list
+        self.atoms, self.iter, self.list, self.str = ATOMS, iter, list, str
         self.failure: Exception | None = None
 
     def snapshot(self, value: Any) -> Any:
@@ -49,11 +52,11 @@ class _Out:
 def fused(function: object, items: Iterator[Any]) -> Fill | None:
     """Return what gathers the pairs of `function(item)` for each item of a list, if it can."""
     plain = function.__func__ if isinstance(function, MethodType) else function
-    if not isinstance(plain, FunctionType) or not inspect.isgeneratorfunction(plain):
+    if not isinstance(plain, FunctionType) or not plain.__code__.co_flags & CO_GENERATOR:
         return None
     if plain.__code__.co_argcount < 1 + isinstance(function, MethodType):
         return None  # The record would land in an added parameter, and hide the wrong signature.
-    code, constant = _rewritten(plain.__code__, plain.__code__.co_filename)
+    code, form = _rewritten(plain.__code__, plain.__code__.co_filename)
     if code is None:
         return None
     out = _Out()
@@ -61,26 +64,28 @@ def fused(function: object, items: Iterator[Any]) -> Fill | None:
     twin = FunctionType(code, plain.__globals__, None, defaults, plain.__closure__)
     twin.__kwdefaults__ = plain.__kwdefaults__
     call = MethodType(twin, function.__self__) if isinstance(function, MethodType) else twin
-    steps = (_with_pauses if inspect.isgeneratorfunction(twin) else _straight)(call, items, out)
-    return partial(_fill, steps, out, constant)
+    steps = (_with_pauses if code.co_flags & CO_GENERATOR else _straight)(call, items, out)
+    return partial(_fill, steps, out, form)
 
 
 @lru_cache(maxsize=16)
-def _rewritten(code: CodeType, _file: str) -> tuple[CodeType | None, list[Any]]:
+def _rewritten(code: CodeType, _file: str) -> tuple[CodeType | None, Appending]:
     """Code of two files may compare equal, so the file is part of the cache's key."""
     appending = Appending()
-    changed = recompiled(code, appending.rewrite)
-    return changed, [appending.constant.value] if appending.constant else []
+    return recompiled(code, appending.rewrite), appending
 
 
 def _fill(
-    steps: Iterator[None], out: _Out, constant: list[Any], keys: list[Any], wanted: int
-) -> list[Any] | Values:
+    steps: Iterator[None], out: _Out, form: Appending, keys: list[Any], wanted: int
+) -> Filled:
     out.keys, out.values, out.room, out.stride = keys, [], wanted, min(wanted, _MOST_STRIDE)
     next(steps, None)
     if out.failure is not None:
         raise out.failure
-    return repeated(constant[0], len(keys)) if constant else out.values
+    if form.constant is None:
+        return keys, out.values
+    column = words_in(keys) if form.defers_split else keys
+    return column, repeated(form.constant.value, len(column))
 
 
 def _straight(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:

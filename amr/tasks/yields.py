@@ -33,6 +33,14 @@ items = ITEMS
 if type(items) is out.list and len(items) < out.room:
     out.keys += items
 """
+_EACH_WORD = """
+text = TEXT
+if type(text) is out.str:
+    out.keys.append(text)
+else:
+    out.keys.append(words := [])
+    words += out.iter(text.split())
+"""
 
 
 class Appending(ast.NodeTransformer):
@@ -41,6 +49,9 @@ class Appending(ast.NodeTransformer):
     def __init__(self) -> None:
         self.constant: ast.Constant | None = None
         """The value of every pair, if it is one literal. Then only keys are appended."""
+        self.defers_split = False
+        """Whether texts are appended in place of their words, which are the keys."""
+        self._yields = 0
         self._names: list[str] = []
         self._loops = 0
 
@@ -58,7 +69,7 @@ class Appending(ast.NodeTransformer):
             or definition.args.vararg
         ):
             return False
-        values = [value for _, value in pairs]
+        self._yields, values = len(pairs), [value for _, value in pairs]
         if len(set(map(ast.dump, values))) == 1 and isinstance(values[0], ast.Constant):
             self.constant = values[0]
         self.generic_visit(definition)
@@ -83,6 +94,10 @@ class Appending(ast.NodeTransformer):
     def visit_For(self, node: ast.For) -> Any:
         if not self._yields_each_item(node):
             return self.visit_While(node)
+        match node.iter:
+            case ast.Call(ast.Attribute(text, "split"), [], []) if self._yields == 1:
+                self.defers_split = True
+                return _filled(_EACH_WORD, node, TEXT=text)
         keep, choose = _filled(_EACH_A_KEY, node, ITEMS=node.iter)
         node.iter = ast.Name(".items", ast.Load())
         choose.orelse = [self.visit_While(node)]

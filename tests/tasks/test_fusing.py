@@ -3,14 +3,19 @@ import linecache
 import random
 import re
 import runpy
+import sys
 import threading
 from copy import deepcopy
 from itertools import count
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import amr
+from amr.model.columns import as_list
 from amr.tasks.fusing import fused
+from amr.tasks.words import words_in
 
 LINES = ["a b c", "", "b 2", "c 3 c c", "a", " ".join("xy" * 400)] * 3
 
@@ -19,8 +24,10 @@ def gathered(function, items, wanted):
     fill, pairs = fused(function, iter(items)), []
     while True:
         keys = []
-        values = fill(keys, wanted)
-        pairs += zip(keys, values if isinstance(values, list) else values.to_list(), strict=True)
+        column, values = fill(keys, wanted)
+        pairs += zip(
+            as_list(column), values if isinstance(values, list) else values.to_list(), strict=True
+        )
         if len(keys) < wanted:
             return pairs
 
@@ -116,6 +123,43 @@ FUSED += [changes_what_it_yielded, catches, returns_early, closing_over("p"), Pr
 @pytest.mark.parametrize("function", FUSED)
 def test_a_fused_function_gives_the_generators_pairs(function, wanted):
     assert repr(gathered(function, LINES, wanted)) == repr(plain(function, LINES))
+
+
+class Halves(str):
+    def split(self):
+        yield self[:1]
+        yield int(self[1:])
+
+
+def lower_words(text):
+    try:
+        for word in (text.lower() if type(text) is str else text).split():
+            yield word, 2.5
+    except ValueError:
+        return
+
+
+SPACES = [letter for letter in map(chr, range(sys.maxunicode + 1)) if letter.isspace()]
+TEXTS = st.text(st.sampled_from([*SPACES, *"aB\0\x08\x0e\x1b!é\u200b\u2027😀"]), max_size=12)
+
+
+@given(st.lists(TEXTS), st.sampled_from(["", "\ud800 x", b"a \x1cb", Halves("a1"), Halves("ab")]))
+def test_splitting_late_gives_the_same_words(texts, odd):
+    texts.insert(len(texts) // 2, odd)
+    assert repr(gathered(lower_words, texts, 3)) == repr(plain(lower_words, texts))
+
+
+def test_every_character_parts_words_just_if_python_says_so():
+    text = "a".join(chr(n) for n in range(sys.maxunicode + 1) if not 0xD800 <= n < 0xE000)
+    assert words_in([text]).to_pylist() == text.split()
+
+
+@pytest.mark.parametrize("reduce", [amr.Sum(), None])
+def test_words_after_a_long_blank_stretch_all_come_out(amr_engine, reduce):
+    lines = [" "] * 50_000 + ["a\xa0b a"] * 9000
+    job, reducers = amr.Job(map=words, reduce=reduce), int(reduce is not None)
+    pairs = amr_engine.run_sync(job, amr.splits(lines), reducers=reducers).pairs
+    assert pairs == ([("a", 18_000), ("b", 9000)] if reduce else plain(words, lines))
 
 
 def delegates(line):
@@ -243,6 +287,11 @@ def stops(line):
     yield line, next(iter(line.strip("!")))
 
 
+def splits_nothing(line):
+    for word in (None if line == "!" else line).split():
+        yield word, 1
+
+
 def hides_a_lock(line):
     try:
         yield line, threading.Lock() if line == "!" else 1
@@ -252,7 +301,12 @@ def hides_a_lock(line):
 
 @pytest.mark.parametrize(
     ("function", "cause"),
-    [(tells_how_it_runs, "int\\(line\\)"), (stops, "StopIteration"), (hides_a_lock, "lock")],
+    [
+        (tells_how_it_runs, "int\\(line\\)"),
+        (stops, "StopIteration"),
+        (hides_a_lock, "lock"),
+        (splits_nothing, "split"),
+    ],
 )
 def test_a_failure_names_its_record(amr_engine, tmp_path, function, cause):
     path = tmp_path / "in.txt"
