@@ -128,7 +128,7 @@ def read_blocks(
 
         def block(data: bytes) -> Block:
             nonlocal offset, lines
-            before = partial(_line_counter(file), offset) if cuttable else partial(int, lines)
+            before = partial(_lines_before, file, offset) if cuttable else partial(int, lines)
             made = Block(data, offset, file.name, before)
             offset += len(data)
             lines += 0 if cuttable else count_lines(data)
@@ -220,25 +220,25 @@ def _line_start(stored: BinaryIO, position: int, limit: int) -> int:
     return position
 
 
+def _lines_before(file: InputFile, offset: int) -> int:
+    """Count the lines before a line start, from the nearest known one."""
+    known = _known_starts(file)
+    index = bisect_right(known, offset, key=lambda entry: entry[0])
+    start, lines = known[index - 1]
+    if start < offset:
+        with reading(file.path), open_file(file.path) as stored:
+            torn = False
+            for piece in _stretch(stored, start, offset, BLOCK_BYTES):
+                lines += count_lines(piece) - (torn and piece.startswith(b"\n"))
+                torn = piece.endswith(b"\r")
+                beat()
+        known.insert(index, (offset, lines))
+    return lines
+
+
 @lru_cache(maxsize=16)
-def _line_counter(file: InputFile) -> Callable[[int], int]:
-    """Return a function that counts the lines before a line start, from the nearest known one."""
-    known = [(0, 0)]
-
-    def lines_before(offset: int) -> int:
-        index = bisect_right(known, offset, key=lambda entry: entry[0])
-        start, lines = known[index - 1]
-        if start < offset:
-            with reading(file.path), open_file(file.path) as stored:
-                torn = False
-                for piece in _stretch(stored, start, offset, BLOCK_BYTES):
-                    lines += count_lines(piece) - (torn and piece.startswith(b"\n"))
-                    torn = piece.endswith(b"\r")
-                    beat()
-            known.insert(index, (offset, lines))
-        return lines
-
-    return lines_before
+def _known_starts(_: InputFile) -> list[tuple[int, int]]:
+    return [(0, 0)]
 
 
 def _too_long(place: str, data: bytes) -> InputError:

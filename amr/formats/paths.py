@@ -128,9 +128,9 @@ def reading(path: str) -> Iterator[None]:
 
 @contextmanager
 def open_file(path: str, seeks: bool = False) -> Iterator[BinaryIO]:
-    """Open a path or URL to read its stored bytes. `seeks` asks a web server for ranges."""
+    """Open a path or URL to read its stored bytes. `seeks` is for a reader of exact ranges."""
     if not is_url(path):
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=-1 if seeks else 0) as file:
             yield file
         return
     # The store must outlive the file: an archive's closes when it is dropped.

@@ -30,14 +30,14 @@ def data_of(array: Array) -> Numbers:
 def bounds_of(sizes: Numbers) -> Numbers:
     """Return the offsets of consecutive pieces with these sizes."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=bounds[1:])
+    np.add.accumulate(sizes, out=bounds[1:], dtype=np.int64)
     return bounds
 
 
-def binary_from(lengths: Numbers, data: Any) -> Array:
-    """Return the byte strings with these lengths."""
+def binary_from(lengths: Numbers, data: Any, kind: Any = BINARY) -> Array:
+    """Return the byte strings, or the texts, with these lengths."""
     buffers = [None, pa.py_buffer(bounds_of(lengths)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(BINARY, len(lengths), buffers)
+    return pa.Array.from_buffers(kind, len(lengths), buffers)
 
 
 def blanks(count: int) -> Array:

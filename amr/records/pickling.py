@@ -26,6 +26,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import cloudpickle
 
 _PROTOCOL = 5
+_DEFINITIONS = (type, FunctionType, _CachedFunction)
+_CODE = (*_DEFINITIONS, CodeType, cached_property)
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 _tokens: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _received: dict[type, tuple[str, bytes, str | None]] = {}
@@ -141,7 +143,7 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(obj),)
         if type(obj) is cached_property:  # Before Python 3.12 it holds a lock.
             return cached_property, (obj.func,), {"attrname": obj.attrname}
-        if not isinstance(obj, type | FunctionType | _CachedFunction):
+        if not isinstance(obj, _DEFINITIONS):
             return NotImplemented
         module = sys.modules.get(obj.__module__)
         if module is not None and not _worker_can_import(module):
@@ -161,6 +163,8 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 class _InputPickler(DriverPickler):
     def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, _CODE):  # Records and splits come by the million.
+            return NotImplemented
         reduced = super().reducer_override(obj)
         if reduced is NotImplemented or not isinstance(obj, type):
             return reduced

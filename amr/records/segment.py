@@ -140,7 +140,7 @@ class _Reader:
         valid = self.raw((count + 7) // 8) if has_nulls else None
         if kind in (TEXT, BINARY):
             lengths = self.integers(*details)
-            array = binary_from(lengths, self.raw(int(lengths.sum()))).view(kind)
+            array = binary_from(lengths, self.raw(int(lengths.sum())), kind)
         elif kind == pa.float64():
             array = pa.array(np.frombuffer(self.raw(8 * count), np.float64).copy())
         else:

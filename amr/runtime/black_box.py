@@ -1,6 +1,6 @@
 """A worker's last words: a few bytes on disk that say what it was doing if it dies."""
 
-import os
+import mmap
 
 from amr.model.errors import writing_to
 
@@ -28,9 +28,10 @@ class BlackBox:
     """Written straight to the file, since a message could be lost with the process."""
 
     def __init__(self, scratch: str, serial: int) -> None:
-        self._scratch = scratch
-        with writing_to(scratch):
-            self._descriptor = os.open(_path(scratch, serial), os.O_WRONLY | os.O_CREAT, 0o600)
+        with writing_to(scratch), open(_path(scratch, serial), "w+b") as file:
+            file.write(bytes(2 * _FIELD_BYTES))
+            file.flush()
+            self._mapped = mmap.mmap(file.fileno(), 0)
 
     def note_task(self, name: str) -> None:
         """Record that a task is starting."""
@@ -41,5 +42,4 @@ class BlackBox:
         self._write(during, _FIELD_BYTES)
 
     def _write(self, text: str, offset: int) -> None:
-        with writing_to(self._scratch):
-            os.pwrite(self._descriptor, text.encode().ljust(_FIELD_BYTES, b"\0"), offset)
+        self._mapped[offset : offset + _FIELD_BYTES] = text.encode().ljust(_FIELD_BYTES, b"\0")

@@ -2,11 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from amr.engine.executor import Emit, Outcome
-from amr.model.events import Progress, TaskCommitted, TaskFailed, TaskStarted
+from amr.model.events import Event, Progress, TaskCommitted, TaskFailed, TaskStarted
 from amr.model.options import Options
 from amr.records.pickling import unpack
 from amr.report.measurements import AttemptRecord, TransferRecord
@@ -22,10 +22,10 @@ class Journal:
     ) -> None:
         self._options = options
         self._number = number
-        self._emit = emit or (lambda _: None)
+        self._emit = emit
         self._run_began_s = run_began_s
         self._began_s = time.monotonic()
-        self._assigned_s: dict[str, float] = {}
+        self._assigned_s: dict[tuple[str, int], float] = {}
         self._committed: Counter[str] = Counter()
         self._wire_bytes = 0
         self.offered_bytes = 0
@@ -33,10 +33,9 @@ class Journal:
 
     def assigned(self, command: d.Assign) -> None:
         """Note that tasks were given out."""
-        for task in command.tasks:
-            self._assigned_s[task.name] = time.monotonic() - self._began_s
-            if task.kind != "sample":
-                self._emit(TaskStarted(task.name, task.attempt, command.worker, self._run_time_s()))
+        now_s = time.monotonic() - self._began_s
+        self._assigned_s |= {task[:2]: now_s for task in command.tasks}
+        self._tell(TaskStarted, command.tasks, command.worker)
 
     def committed(self, command: d.Commit, done: m.Done) -> None:
         """Count an attempt."""
@@ -47,23 +46,19 @@ class Journal:
                 AttemptRecord(task.name, task.attempt, command.worker, *span, "committed", *uses_s)
             )
             self._committed[task.kind] += 1
-            self._emit(TaskCommitted(task.name, task.attempt, command.worker, self._run_time_s()))
+        self._tell(TaskCommitted, command.tasks, command.worker)
 
     def discarded(self, command: d.Discard) -> None:
         """Note a failure."""
         now_s = time.monotonic() - self._began_s
         for task in (*command.others, command.culprit):
             outcome = "failed" if task is command.culprit else "discarded"
-            start_s = self._assigned_s.get(task.name, 0.0)
-            self._assigned_s[task.name] = now_s
+            start_s = self._assigned_s.get(task[:2], 0.0)
+            self._assigned_s[task[:2]] = now_s
             self.outcome.attempts.append(
                 AttemptRecord(task.name, task.attempt, command.worker, start_s, now_s, outcome)
             )
-            self._emit(
-                TaskFailed(
-                    task.name, task.attempt, command.worker, self._run_time_s(), command.reason
-                )
-            )
+        self._tell(TaskFailed, (*command.others, command.culprit), command.worker, command.reason)
 
     def crossed(self, sender: str, segments: Iterable[Sequence[Any]]) -> None:
         """Note segments that went over a socket."""
@@ -80,6 +75,8 @@ class Journal:
 
     def progress(self, read_bytes: int, totals: tuple[int, int] | None) -> None:
         """Tell the watcher how far the stage is. `totals` are the input's splits and bytes."""
+        if self._emit is None:
+            return
         splits, total_bytes = totals or (None, None)
         input_bytes = max(read_bytes, self.outcome.tally.counters["input_bytes"])
         self._emit(
@@ -101,6 +98,14 @@ class Journal:
         """Return the finished record."""
         self.outcome.total_s = time.monotonic() - self._began_s
         return self.outcome
+
+    def _tell(
+        self, event: Callable[..., Event], tasks: Iterable[d.Task], worker: str, *more: str
+    ) -> None:
+        if self._emit is not None:
+            for task in tasks:
+                if task.kind != "sample" or event is TaskFailed:
+                    self._emit(event(task.name, task.attempt, worker, self._run_time_s(), *more))
 
     def _run_time_s(self) -> float:
         return time.monotonic() - self._run_began_s

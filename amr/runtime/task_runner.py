@@ -3,9 +3,9 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
+from operator import add, sub
 from typing import Any
 
 from amr.model.context import Pulse
@@ -51,6 +51,7 @@ class TaskRunner:
         self._sent: Counter[int] = Counter()
         self._queue = CoreQueue()
         self._cpu_at_start_s = time.process_time()
+        self._clocks_s = self._read_clocks()
 
     def obey(self, order: m.Work | m.UsePartitioner) -> None:
         """Do what the driver says."""
@@ -58,11 +59,13 @@ class TaskRunner:
             self._partitioner = unpack(order.pickled)
             return
         tasks = [Task(*task) for task in order.tasks]
+        self._clocks_s = self._read_clocks()
         if not tasks or tasks[0].kind == "map":
             result = self._map(order, tasks)
         else:
-            with self._timing(tasks[0]):
-                result = self._run_whole(order, tasks[0])
+            self._begin(tasks[0])
+            result = self._run_whole(order, tasks[0])
+            self._charge()
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
@@ -79,14 +82,16 @@ class TaskRunner:
             send = partial(self._send, order.attempt)
             self._mapping = MapAttempt(self._stage, self._partitioner, header, send, self._pulse)
         for task, split in zip(tasks, unpack(order.splits), strict=True):
-            with self._timing(task):
-                self._mapping.run(task.index, task.attempt, split)
+            self._begin(task)
+            self._mapping.run(task.index, task.attempt, split)
+            self._charge()
             self._wiring.trip("map")
         if not order.close:
             return None
         mapping, self._mapping = self._mapping, None
-        with self._timing(None):
-            return mapping.close()
+        tally = mapping.close()
+        self._charge()
+        return tally
 
     def _run_whole(self, order: m.Work, task: Task) -> Any:
         stage, pulse = self._stage, self._pulse
@@ -109,18 +114,17 @@ class TaskRunner:
         self._sent[partition] += 1
         self._outbox.put(attempt, partition, frame, time.process_time() - self._cpu_at_start_s)
 
-    @contextmanager
-    def _timing(self, task: Task | None) -> Iterator[None]:
-        """Time a task or, with None, add to the last one."""
-        if task is not None:
-            self._box.note_task(task.name)
-            self._pulse.beats += 1
-            self._spans.append([time.monotonic(), 0.0, 0.0, 0.0, 0.0])
-        cpu_s, blocked_s = time.process_time(), self._outbox.blocked_s
-        queued_s = self._queue.waited_s
-        yield
+    def _begin(self, task: Task) -> None:
+        self._box.note_task(task.name)
+        self._pulse.beats += 1
+        self._spans.append([self._clocks_s[0], 0.0, 0.0, 0.0, 0.0])
+
+    def _charge(self) -> None:
+        """Add the time since the last reading to the latest task."""
+        before_s, self._clocks_s = self._clocks_s, self._read_clocks()
         span = self._spans[-1]
-        span[1] = time.monotonic()
-        span[2] += time.process_time() - cpu_s
-        span[3] += self._outbox.blocked_s - blocked_s
-        span[4] += self._queue.waited_s - queued_s
+        span[1] = self._clocks_s[0]
+        span[2:] = map(add, span[2:], map(sub, self._clocks_s[1:], before_s[1:]))
+
+    def _read_clocks(self) -> tuple[float, ...]:
+        return time.monotonic(), time.process_time(), self._outbox.blocked_s, self._queue.waited_s

@@ -26,6 +26,9 @@ class Mapping:
         self._pulse = pulse
         self._emitter = Emitter("map", pulse)
         self._chunk: Chunk | None = None
+        self._is_columnar = stage.job.map_batches is not None or isinstance(
+            stage.job.map, BlockMapper
+        )
 
     def near(self) -> str:
         """Say roughly where the latest pairs came from."""
@@ -33,9 +36,8 @@ class Mapping:
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
         """Yield a split's input in the form that the map takes."""
-        job, source = self._stage.job, self._stage.source
-        columnar = job.map_batches is not None or isinstance(job.map, BlockMapper)
-        read = partial(source.batches if columnar else source.chunks, split)
+        source = self._stage.source
+        read = partial(source.batches if self._is_columnar else source.chunks, split)
         for chunk in blamed(read, f"reading {split.path or 'the input'} failed"):
             self._tally.counters["input_bytes"] += chunk.size_bytes
             self._tally.counters["map_input_records"] += len(chunk.records)

@@ -24,5 +24,5 @@ def words_in(texts: list[Any]) -> Column:
         return list(chain.from_iterable(t.split() if type(t) is str else t for t in texts))
     # Python's other spaces are 9 to 13 and 28 to 32. Smaller bytes wrap round.
     inside = (data - 9 > 4) & (data - 28 > 4)
-    edges = np.flatnonzero(inside[1:] != inside[:-1])
-    return binary_from(edges[1::2] - edges[::2], data.compress(inside)).view(TEXT)
+    edges = (inside[1:] != inside[:-1]).nonzero()[0]
+    return binary_from(edges[1::2] - edges[::2], data.compress(inside), TEXT)
