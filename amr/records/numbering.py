@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from amr.records.arrays import Array, Numbers, offsets_of, take, used_bytes
+from amr.records.arrays import Array, Numbers, blanks, offsets_of, take, used_bytes
 
 _STRETCH = 1 << 15
 _FEW = 1 << 15
@@ -25,22 +25,13 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def number_distinct(pieces: Sequence[Array]) -> tuple[Array, Numbers]:
     """Return the distinct keys of a column in pieces, and the position among them of each row's."""
     rows = sum(map(len, pieces))
-    if rows < _FEW:
-        return _by_arrow(pieces)
-    lengths = np.sort(np.diff(offsets_of(next(_stretches(pieces)))))
-    usual_bytes = lengths[len(lengths) * 9 // 10]
-    if usual_bytes >= 8 * len(_WIDTHS):
-        return _by_arrow(pieces)
-    table = _Table(rows, _WIDTHS[usual_bytes // 8])
-    codes, homeless, places, first = np.empty(rows, np.intp), [], [], 0
-    for keys in _stretches(pieces):
-        missed = table.look_up(keys, codes[first : first + len(keys)])
-        homeless.append(take(keys, missed))
-        places.append(missed + first)
-        first += len(keys)
+    table = KeyTable.fitting(next(_stretches(pieces)), rows) if rows >= _FEW else None
+    if table is None:
+        return _by_arrow(pa.concat_arrays(pieces))
+    codes, places, homeless = table.number(pieces)
     others, more = _by_arrow(homeless)
-    codes[np.concatenate(places)] = more + table.count
-    return pa.concat_arrays([*table.keys, others]), codes
+    codes[places] = more + table.count
+    return pa.concat_arrays([table.distinct(), others]), codes
 
 
 def _stretches(pieces: Sequence[Array]) -> Iterator[Array]:
@@ -56,26 +47,53 @@ def _stretches(pieces: Sequence[Array]) -> Iterator[Array]:
             held, rows = [], 0
 
 
-def _by_arrow(pieces: Sequence[Array]) -> tuple[Array, Numbers]:
-    table = pc.dictionary_encode(pa.concat_arrays(pieces))
+def _by_arrow(keys: Array) -> tuple[Array, Numbers]:
+    table = pc.dictionary_encode(keys)
     return table.dictionary, table.indices.to_numpy().astype(np.intp)
 
 
-class _Table:
-    def __init__(self, rows: int, width: int) -> None:
-        slot_bits = min(rows.bit_length(), _MOST_SLOT_BITS)
+class KeyTable:
+    """Gives each key that finds a slot the next number, for good."""
+
+    def __init__(self, most_keys: int, width: int) -> None:
+        slot_bits = min(most_keys.bit_length(), _MOST_SLOT_BITS)
         self._shift = np.uint64(64 - slot_bits)
         self._slots = np.full(1 << slot_bits, _EMPTY, np.int32)
-        self._words = np.empty((min(rows, len(self._slots)) + 1, width), np.uint64)
+        self._words = np.empty((len(self._slots) + 1, width), np.uint64)
         self._words[_EMPTY] = ~np.uint64(0)  # No key has that length.
         self._masks = (np.tri(8 * width + 1, 8 * width, -1, np.uint8) * 255).view("<u8")
         self._masks[-1] = 0
-        self.keys: list[Array] = []
-        """The numbered keys, in pieces."""
+        self._keys = [blanks(0)]
         self.count = 0
 
-    def look_up(self, keys: Array, codes: Numbers) -> Numbers:
-        """Fill in each key's number. Return the rows that are too long or whose slot is taken."""
+    @staticmethod
+    def fitting(sample: Array, most_keys: int = 1 << _MOST_SLOT_BITS) -> "KeyTable | None":
+        """Return a table for keys like these, or None if they are too long."""
+        lengths = np.sort(np.diff(offsets_of(sample)))
+        words = lengths[len(lengths) * 9 // 10] // 8
+        return KeyTable(most_keys, _WIDTHS[words]) if words < len(_WIDTHS) else None
+
+    @property
+    def size_bytes(self) -> int:
+        """The memory in use, apart from that of `distinct`."""
+        return self._slots.nbytes + self._words[: self.count].nbytes
+
+    def distinct(self) -> Array:
+        """Return the keys, in the order of their numbers."""
+        self._keys = [pa.concat_arrays(self._keys)]
+        return self._keys[0]
+
+    def number(self, pieces: Sequence[Array]) -> tuple[Numbers, Numbers, Array]:
+        """Return each row's number, and the rows and keys that are too long or find no slot."""
+        codes, places, homeless, first = np.empty(sum(map(len, pieces)), np.intp), [], [], 0
+        for keys in _stretches(pieces):
+            missed = self._look_up(keys, codes[first : first + len(keys)])
+            homeless.append(take(keys, missed))
+            places.append(missed + first)
+            first += len(keys)
+        return codes, np.concatenate(places), pa.concat_arrays(homeless)
+
+    def _look_up(self, keys: Array, codes: Numbers) -> Numbers:
         words, lengths = self._as_words(keys)
         slots = self._slots_of(words)
         codes[:] = self._slots.take(slots)
@@ -89,7 +107,7 @@ class _Table:
         numbers = slice(self.count, self.count + len(winners))
         self._slots[slots[winners]] = np.arange(numbers.start, numbers.stop)
         self._words[numbers] = words.take(winners, axis=0)
-        self.keys.append(take(keys, winners))
+        self._keys.append(take(keys, winners))
         self.count = numbers.stop
         codes[new] = self._slots[wanted]
         return missed[self._unlike(words.take(missed, axis=0), codes[missed])]
@@ -100,7 +118,7 @@ class _Table:
         lengths = np.minimum(offsets[1:] - offsets[:-1], size)
         padded = np.concatenate([used_bytes(keys), np.zeros(size, np.uint8)])
         windows: Numbers = np.ndarray(len(padded) - size + 1, f"V{size}", padded.data, strides=(1,))
-        words = windows[offsets[:-1] - offsets[0]].view("<u8").reshape(len(keys), -1)
+        words = windows[offsets[:-1] - offsets[0]].view("<u8").reshape(-1, size // 8)
         words &= self._masks.take(lengths, axis=0)
         words.view(np.uint8)[:, -1] = lengths
         return words, lengths

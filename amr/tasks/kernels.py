@@ -24,6 +24,11 @@ class Marks(NamedTuple):
     codes: Numbers
     counts: Numbers
 
+    @staticmethod
+    def of(codes: Numbers, keys: int) -> "Marks":
+        """Return the marks of values among so many keys."""
+        return Marks(codes, np.bincount(codes, minlength=keys))
+
     @property
     def keys(self) -> int:
         """How many keys there are."""
@@ -71,7 +76,7 @@ def _present(values: Values, marks: Marks, bools: bool = True) -> tuple[Numbers,
     if not array.null_count:
         return array.to_numpy(), marks
     codes = marks.codes[array.is_valid().to_numpy(zero_copy_only=False)]
-    return array.drop_null().to_numpy(), Marks(codes, np.bincount(codes, minlength=marks.keys))
+    return array.drop_null().to_numpy(), Marks.of(codes, marks.keys)
 
 
 def _fields(states: Values) -> list[Numbers]:

@@ -3,14 +3,18 @@
 Pairs gather until the buffer is full, and are then grouped. If combining them pays they become a
 table, and otherwise they are shipped. Tables are merged when they fill half the buffer, and shipped
 if that frees too little. While a kernel's tables stay small, or no key repeats, pairs are grouped
-sooner, in memory that is used again and again.
+sooner, in memory that is used again and again. Where a kernel's keys repeat, a running table takes
+the pairs first, and the buffer gets only those that it hands back.
 """
 
+from amr.model.aggregators import Aggregator
 from amr.model.context import Pulse
 from amr.records.batch import Batch
-from amr.records.grouping import group, hashed, sort
+from amr.records.grouping import Groups, group, hashed, sort
+from amr.records.numbering import KeyTable
 from amr.tasks.combining import Combining
 from amr.tasks.kernels import has_kernel
+from amr.tasks.running_table import RunningTable
 from amr.tasks.shuffle_output import ShuffleOutput
 from amr.tasks.stage import Stage, Tally
 
@@ -19,6 +23,7 @@ _LEAST_WINDOW_BYTES = 8 << 20
 _WINDOW_PER_TABLE = 32
 _ALL_DISTINCT_SHARE = 0.99
 _WITNESSES = 16
+_LEAST_RUNNING_BYTES = 16 << 20
 
 
 class MapBuffer:
@@ -32,6 +37,7 @@ class MapBuffer:
         self._combining = Combining(stage, tally, pulse)
         self._raw: list[Batch] = []
         self._tables: list[Batch] = []
+        self._running: RunningTable | None = None
         self._witnesses: list[bytes] = []
         self._raw_bytes = self._folded = 0
         self._window_bytes = stage.buffer_bytes
@@ -47,13 +53,19 @@ class MapBuffer:
 
     def add(self, batch: Batch) -> None:
         """Take some pairs."""
-        self._raw.append(batch)
-        self._raw_bytes += batch.size_bytes
-        limit = self._stage.buffer_bytes
-        if self._raw_bytes < min(self._window_bytes, limit - self._table_bytes):
+        limit = room = self._stage.buffer_bytes
+        if self._running is None:
+            self._hold([batch])
+        else:
+            self._hold(self._running.add(batch))
+            room -= self._running.size_bytes
+            if self._running.is_spent:
+                self._retire_running()
+        if self._raw_bytes < min(self._window_bytes, room - self._table_bytes):
             return
         self._group_raw()
-        if self._table_bytes > min(self._window_bytes, limit // 2):
+        if self._table_bytes > min(self._window_bytes, room // 2):
+            self._retire_running()
             self._merge_tables()
             # Or tables that merging did not shrink would be merged again after every window.
             self._window_bytes = max(self._window_bytes, 4 * self._table_bytes)
@@ -69,7 +81,8 @@ class MapBuffer:
 
     def flush(self) -> None:
         """Ship everything."""
-        self._group_raw()
+        self._retire_running()
+        self._group_raw(may_go_on=False)
         self._merge_tables()
         if self._tables:
             self._counters["combine_output_records"] += self._tables[0].records
@@ -80,16 +93,45 @@ class MapBuffer:
     def _table_bytes(self) -> int:
         return sum(table.size_bytes for table in self._tables)
 
-    def _group_raw(self) -> None:
+    def _hold(self, batches: list[Batch]) -> None:
+        self._raw += batches
+        self._raw_bytes += sum(batch.size_bytes for batch in batches)
+
+    def _keep(self, table: Batch, records: int) -> None:
+        self._counters["combine_input_records"] += records
+        self._folded += records
+        self._tables.append(table)
+
+    def _start_running(self, groups: Groups) -> None:
+        """Only the first table tells of all the keys. Later ones may be what was handed back."""
+        aggregator, limit_bytes = self._stage.job.reduce, self._stage.buffer_bytes // 3
+        if (
+            isinstance(aggregator, Aggregator)
+            and has_kernel(aggregator)
+            and 2 * len(groups) < len(groups.values)
+            and limit_bytes >= _LEAST_RUNNING_BYTES
+            and not self._stage.options.trace
+            and (keys := KeyTable.fitting(groups.keys))
+        ):
+            self._running = RunningTable(aggregator, keys, limit_bytes)
+
+    def _retire_running(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            self._hold(running.fold())
+            if running.table is not None:
+                self._keep(running.table, int(running.table.row_weights.sum()))
+
+    def _group_raw(self, may_go_on: bool = True) -> None:
         if not self._raw:
             return
         self._pulse.beats += 1
         self._raw_bytes = 0
         groups = group(self._raw)
         if self._combining.pays(groups, self._bytes_per_s):
-            self._counters["combine_input_records"] += len(groups.values)
-            self._folded += len(groups.values)
-            self._tables.append(table := self._combining.run(groups))
+            if not self._tables and may_go_on:
+                self._start_running(groups)
+            self._keep(table := self._combining.run(groups), len(groups.values))
             self._window_bytes = max(self._window_bytes, _WINDOW_PER_TABLE * table.size_bytes)
         else:
             batch = groups.in_order()

@@ -244,6 +244,7 @@ def test_tables_that_do_not_shrink_are_merged_only_a_few_times(monkeypatch):
     merges, merge = [], MapBuffer._merge_tables
     monkeypatch.setattr(MapBuffer, "_merge_tables", lambda self: (merges.append(1), merge(self)))
     monkeypatch.setattr("amr.tasks.map_buffer._LEAST_WINDOW_BYTES", 100_000)
+    monkeypatch.setattr(MapBuffer, "_start_running", lambda *_: None)
 
     def drifting(batch):
         first = batch["value"][0].as_py()
