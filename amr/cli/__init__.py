@@ -1,5 +1,6 @@
 """The `amr` command."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -33,5 +34,7 @@ def _dispatch(words: list[str]) -> int:
     from amr.cli.commands import app
     from amr.cli.flags import call
 
+    # What is loaded so far stays to the end, and collecting it would add 50 ms to the exit.
+    gc.freeze()
     call(app, words)
     return 0

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, fields
 from os import PathLike
 
 from amr.engine.inputs import Feed
+from amr.model.checks import name_of
 from amr.model.errors import TaskError, UsageError
 from amr.model.events import Event
 from amr.model.job import Job
-from amr.model.options import Options, name_of
+from amr.model.options import Options
 from amr.records.originals import decode_key
 from amr.records.pickling import pack_input, ship
 from amr.report.measurements import AttemptRecord, Measurements, PartitionLoad, TransferRecord

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from amr.model.checks import name_of
 from amr.model.network import as_network
-from amr.model.options import name_of
 from amr.report.plain import printable, shorten
 
 

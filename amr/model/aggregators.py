@@ -58,6 +58,7 @@ def _summand(value: Any) -> Any:
     return int(value) if kind is None and isinstance(value, Integral) else value
 
 
+@dataclass(frozen=True, init=False)
 class _Plain(Aggregator):
     """An aggregator without settings. In SQL and data frames, its argument would be a column."""
 
@@ -71,7 +72,6 @@ class _Plain(Aggregator):
             )
 
 
-@dataclass(frozen=True, init=False)
 class Sum(_Plain):
     """The sum of the values that are not None. Integers never wrap."""
 
@@ -94,21 +94,18 @@ class _Extreme(_Plain):
         return a if b is None or a != a else self._pick(a, b)
 
 
-@dataclass(frozen=True, init=False)
 class Min(_Extreme):
     """The least value that is not None, or NaN if there is one."""
 
     _pick = staticmethod(min)
 
 
-@dataclass(frozen=True, init=False)
 class Max(_Extreme):
     """The greatest value that is not None, or NaN if there is one."""
 
     _pick = staticmethod(max)
 
 
-@dataclass(frozen=True, init=False)
 class Count(_Plain):
     """The number of values, None included."""
 
@@ -119,7 +116,6 @@ class Count(_Plain):
         return a + b
 
 
-@dataclass(frozen=True, init=False)
 class Mean(_Plain):
     """The mean of the values that are not None."""
 
@@ -164,7 +160,6 @@ class Variance(Aggregator):
         return squares / (count - self.ddof) if count > self.ddof else None
 
 
-@dataclass(frozen=True, init=False)
 class Distinct(_Plain):
     """The set of values. All NaNs are one value."""
 

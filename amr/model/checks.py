@@ -1,6 +1,5 @@
 """Checks of arguments, whose messages show the fix."""
 
-import difflib
 from collections.abc import Collection
 from dataclasses import fields
 from functools import wraps
@@ -49,8 +48,15 @@ def explains_arguments(cls: type[T]) -> type[T]:
     return cls
 
 
+def name_of(function: object) -> str:
+    """Return what a user calls a function, or an instance's class."""
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
 def suggest(word: str, choices: Collection[str]) -> str:
     """Return a sentence with the nearest choice, and one with them all."""
-    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word.lower(), choices, n=1)
     guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
     return f"{guess}The choices are: {', '.join(choices)}."

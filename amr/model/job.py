@@ -6,14 +6,16 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from amr.model.aggregators import Aggregator
-from amr.model.checks import explains_arguments
-from amr.model.columns import Pairs
+from amr.model.checks import explains_arguments, name_of
 from amr.model.errors import UsageError
-from amr.model.options import Options, Partition, name_of
-from amr.model.stores import Chunk
+
+if TYPE_CHECKING:  # A script's spawner cannot start until this file has loaded.
+    from amr.model.columns import Pairs
+    from amr.model.options import Partition
+    from amr.model.stores import Chunk
 
 Emitted = Iterable[tuple[Any, Any]] | None
 ReduceFunction = Callable[[Any, Any], Emitted]
@@ -130,6 +132,8 @@ class Job:
 
     def then(self, other: Job, **options: Any) -> Job:
         """Return a chain: this job's pairs are the records of `other`, which gets `options`."""
+        from amr.model.options import Options
+
         if not isinstance(other, Job):
             raise UsageError(f"then() takes an amr.Job, not {other!r}.")
         for name in ("output", "overwrite"):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from amr.model.checks import check_choice, check_count, suggest
+from amr.model.checks import check_choice, check_count, name_of, suggest
 from amr.model.errors import UsageError
 from amr.model.faults import Kill
 from amr.model.network import Network, as_network, host_names
@@ -158,8 +158,3 @@ class Options:
             "task_timeout": self.timeout_s,
             "faults": [[fault.worker, fault.during] for fault in self.faults],
         }
-
-
-def name_of(function: object) -> str:
-    """Return what a user calls a function, or an instance's class."""
-    return str(getattr(function, "__name__", type(function).__name__))

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from amr.model.aggregators import Aggregator, state_of
+from amr.model.checks import name_of
 from amr.model.columns import Pairs, as_list
 from amr.model.context import Pulse
 from amr.model.copies import ATOMS, copy_of
 from amr.model.errors import CombinerError
 from amr.model.job import BlockReducer, Reducer
-from amr.model.options import name_of
 from amr.records.batch import Batch
 from amr.records.grouping import Groups, sort
 from amr.records.keys import BadKey, encode_key

@@ -13,11 +13,11 @@ from operator import length_hint
 from typing import Any
 
 from amr.formats.rows import column_hint
+from amr.model.checks import name_of
 from amr.model.columns import Pairs
 from amr.model.context import Pulse, set_aside
 from amr.model.copies import ATOMS, copy_of, rough_size
 from amr.model.errors import TaskError
-from amr.model.options import name_of
 from amr.records.values import Values, repeated
 from amr.tasks.batch_output import Output, as_pairs
 from amr.tasks.failures import USER_FAILURES, short, task_error

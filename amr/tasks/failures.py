@@ -1,10 +1,10 @@
 """Turns what user code raised into one message, with the place and without amr's frames."""
 
+import os
 import reprlib
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from amr.model.errors import AmrError, TaskError
@@ -12,7 +12,7 @@ from amr.model.errors import AmrError, TaskError
 T = TypeVar("T")
 
 USER_FAILURES = (Exception, SystemExit)
-_PACKAGE = f"{Path(__file__).parents[1]}/"
+_PACKAGE = f"{os.path.dirname(os.path.dirname(__file__))}/"
 _MOST_MESSAGE_CHARACTERS = 20_000
 
 _short = reprlib.Repr()

@@ -21,12 +21,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from amr.model.checks import name_of
 from amr.model.columns import as_list
 from amr.model.context import Scope, context, entered
 from amr.model.errors import CombinerError
 from amr.model.forms import frozen
 from amr.model.job import BlockReducer
-from amr.model.options import name_of
 from amr.records.batch import Batch
 from amr.records.values import Values
 from amr.tasks.failures import USER_FAILURES, short

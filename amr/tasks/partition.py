@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from amr.model.checks import name_of
 from amr.model.columns import as_list
 from amr.model.errors import TaskError, UsageError
-from amr.model.options import Options, name_of
+from amr.model.options import Options
 from amr.records import keys as scalar
 from amr.records.arrays import BINARY, Numbers, drop_first_byte
 from amr.records.batch import Batch

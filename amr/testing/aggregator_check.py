@@ -8,10 +8,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from amr.model.aggregators import Aggregator, state_of
+from amr.model.checks import name_of
 from amr.model.context import Context, Scope, entered
 from amr.model.copies import copy_of
 from amr.model.errors import CombinerError, UsageError
-from amr.model.options import name_of
 from amr.records.pickling import pack, unpack
 from amr.tasks.failures import task_error
 from amr.tasks.regrouping import MEAN_FIX, SUBTRACTION_FIX

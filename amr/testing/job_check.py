@@ -8,11 +8,11 @@ from typing import Any
 from amr.engine.executor import shipped
 from amr.engine.pipeline import resolve
 from amr.model.aggregators import Aggregator
+from amr.model.checks import name_of
 from amr.model.context import Context, Pulse, Scope, entered
 from amr.model.copies import copy_of
 from amr.model.errors import CombinerError, TaskError, UsageError
 from amr.model.job import BlockReducer, Job
-from amr.model.options import name_of
 from amr.model.stores import Sink, Split
 from amr.tasks.kernels import has_kernel
 from amr.tasks.regrouping import COUNT_FIX, combined, known_fix, pairs_of

@@ -1,6 +1,5 @@
 """The cases on amr: through `map` or `map_batches`, sync, async or on a warm engine."""
 
-import asyncio
 import shutil
 import time
 from functools import partial, reduce
@@ -95,12 +94,14 @@ def run(engine: str, case: Case, folder: str, output: str) -> Figures | None:
         return in_memory(lambda lines: call(lines).pairs, folder, output)
     options["output"] = amr.Files(output, format=case.output)
     source = _source(case, folder)
+    if engine not in ("amr-warm", "amr-async"):
+        amr.run_sync(job, source, **options)
+        return None
+    import asyncio  # A script that calls `run_sync` does not load it.
+
     if engine == "amr-warm":
         return asyncio.run(_warm(job, source, options))
-    if engine == "amr-async":
-        asyncio.run(amr.run(job, source, **options))
-    else:
-        amr.run_sync(job, source, **options)
+    asyncio.run(amr.run(job, source, **options))
     return None
 
 
