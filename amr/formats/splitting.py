@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from amr.formats.paths import InputFile, Paths, list_files, path_texts, shown
+from amr.formats.listing import list_files
+from amr.formats.paths import InputFile, Paths, path_texts, shown
 from amr.model.stores import Source, Split
 
 T = TypeVar("T")

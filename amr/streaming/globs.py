@@ -4,7 +4,8 @@ import glob
 import os
 import re
 
-from amr.formats.paths import is_url, local_glob
+from amr.formats.listing import local_glob
+from amr.formats.paths import is_url
 from amr.model.errors import InputError
 
 _INNER_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")

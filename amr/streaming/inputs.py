@@ -8,7 +8,8 @@ from typing import Self
 
 from amr.formats.blocks import Span, can_cut, read_blocks, whole
 from amr.formats.lines import Text
-from amr.formats.paths import InputFile, Paths, list_files, path_texts
+from amr.formats.listing import list_files
+from amr.formats.paths import InputFile, Paths, path_texts
 from amr.formats.splitting import split_size
 from amr.model.errors import InputError, UsageError
 from amr.model.stores import Chunk, Split, numbered

@@ -70,6 +70,14 @@ def _speedup(at_least: float) -> Ratio:
     return Ratio("fastest rival / amr-map", RIVALS, "amr-map", at_least)
 
 
+def _with_loop(case: Case) -> Case:
+    """Time a word count also as "amr-loop", whose map amr cannot split in bulk."""
+    if case.workload != "wordcount":
+        return case
+    ratio = Ratio("fastest rival / amr-loop", RIVALS, "amr-loop")
+    return replace(case, engines=("amr-loop", *case.engines), ratios=(*case.ratios, ratio))
+
+
 def _main(case: Case, of_duckdb: float) -> Case:
     return replace(
         case,
@@ -106,7 +114,7 @@ def _interface(case: Case) -> Case:
 def _cliff(name: str, data: Data, *steps: Step, **more: Any) -> Case:
     has_java_job = more.get("workload") in ("wordcount", "median")
     engines = ("amr-map", "dask", "spark", *(["hadoop"] if has_java_job else []))
-    return Case(name, data, steps, engines=engines, ratios=(_speedup(2),), **more)
+    return _with_loop(Case(name, data, steps, engines=engines, ratios=(_speedup(2),), **more))
 
 
 def _sales(rows: int, users: int = 50_000, format: str = "txt") -> Data:
@@ -130,7 +138,12 @@ _SORT = Case(
 )
 
 GROUPS: dict[str, list[Case]] = {
-    "main": [_main(_WORDCOUNT, 1.3), _main(_MEAN, 1.3), _main(_REDUCER, 1.7), _main(_SORT, 1.7)],
+    "main": [
+        _with_loop(_main(_WORDCOUNT, 1.3)),
+        _main(_MEAN, 1.3),
+        _main(_REDUCER, 1.7),
+        _main(_SORT, 1.7),
+    ],
     "wire": [_wire(_WORDCOUNT, 3), _wire(_MEAN, 1), _wire(_REDUCER, 1), _wire(_SORT, 1)],
     "small": [
         Case(

@@ -83,6 +83,8 @@ def run(engine: str, case: Case, folder: str, output: str) -> Figures | None:
     """Run one case in the way that `engine` names."""
     if engine in ("amr-batches", "amr-async"):
         job = _batch_job(case)
+    elif engine == "amr-loop":
+        job = _step_job(case.steps[0]._replace(map=f.looped_words))
     else:
         job = reduce(amr.Job.then, map(_step_job, case.steps))
     mappers = 1 if engine == "amr-single" else WORKERS
