@@ -14,9 +14,9 @@ _ALIASES = {"gzip": "gz", "bzip2": "bz2", "zstd": "zst"}
 
 def codec_of(path: str) -> str | None:
     """Return the codec that a file's suffix names, if any."""
-    suffix = path.rpartition(".")[2].lower() if "." in path else ""
+    stem, _, suffix = path.lower().rpartition(".")
     suffix = _ALIASES.get(suffix, suffix)
-    return suffix if suffix in CODECS else None
+    return suffix if suffix in CODECS and stem and not stem.endswith("/") else None
 
 
 def codec_named(name: str | None) -> str | None:

@@ -14,10 +14,10 @@ from amr.model.errors import UsageError
 
 if TYPE_CHECKING:  # A script's spawner cannot start until this file has loaded.
     from amr.model.columns import Pairs
-    from amr.model.options import Partition
     from amr.model.stores import Chunk
 
 Emitted = Iterable[tuple[Any, Any]] | None
+Partition = str | Callable[[Any, int], int]
 ReduceFunction = Callable[[Any, Any], Emitted]
 
 

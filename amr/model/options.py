@@ -2,21 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from amr.model.checks import check_choice, check_count, name_of, suggest
 from amr.model.errors import UsageError
 from amr.model.faults import Kill
+from amr.model.job import Partition
 from amr.model.network import Network, as_network, host_names
 from amr.model.stores import Sink
 from amr.model.units import parse_seconds, parse_size
 
 COMBINE_MODES = ("off", "task", "node", "auto")
 MOST_WORKERS = 1024
-
-Partition = str | Callable[[Any, int], int]
 
 
 def usable_cores() -> int:

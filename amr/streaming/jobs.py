@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 
 from amr.formats.paths import Path, path_texts
 from amr.model.errors import UsageError
-from amr.model.job import BlockReducer, Job
-from amr.model.options import Partition
+from amr.model.job import BlockReducer, Job, Partition
 from amr.streaming.aggregate import Aggregate
 from amr.streaming.inputs import InputFormat
 from amr.streaming.properties import Properties, class_name

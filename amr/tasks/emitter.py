@@ -61,9 +61,8 @@ class Emitter:
         while True:
             keys: list[Any] = []
             self._pulse.position = lambda keys=keys: (length_hint(cursor), len(keys))  # type: ignore[misc]
-            wanted = self._block_pairs
             try:
-                column, values = fill(keys, wanted)
+                column, values, goes_on = fill(keys, self._block_pairs)
             except USER_FAILURES as error:
                 index = len(items) - length_hint(cursor) - 1
                 failure = self.failure(function, place(index), error)
@@ -76,7 +75,7 @@ class Emitter:
                 self._resize(keys, values)
             if len(column):
                 yield Pairs(column, values) if isinstance(values, list) else (column, values)
-            if len(keys) < wanted:
+            if not goes_on:
                 return
 
     def clean_up(self, instance: Any) -> Iterator[Pairs]:
@@ -162,7 +161,7 @@ def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:
         keys.append(key)
         break
     else:
-        return keys, []
+        return keys, [], False
     constant = first if type(first) in ATOMS and type(first) is not str else _UNSET
     first = copy_of(first)
     # Counting jobs emit one value over and over, so that case touches only the keys.
@@ -175,7 +174,7 @@ def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:
             break
         keys.append(key)
     else:
-        return keys, repeated(first, len(keys))
+        return keys, repeated(first, len(keys)), len(keys) == wanted
     key, value = as_pair(pair)
     values = [first] * len(keys) + [copy_of(value)]
     keys.append(key)
@@ -187,4 +186,4 @@ def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:
                 values.append(value if type(value) in atoms else copy_of(value))
             case _:
                 as_pair(pair)
-    return keys, values
+    return keys, values, len(keys) == wanted

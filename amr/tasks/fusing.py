@@ -20,9 +20,10 @@ from amr.tasks.recompiling import recompiled
 from amr.tasks.words import words_in
 from amr.tasks.yields import Appending
 
-Filled = tuple[Column, list[Any] | Values]
+Filled = tuple[Column, list[Any] | Values, bool]
+"""Keys, their values, and whether more may follow."""
 Fill = Callable[[list[Any], int], Filled]
-"""Appends about so many keys or texts to a list, or fewer at the end, and returns the pairs."""
+"""Appends about so many keys, or texts that hold them, to a list, and returns the pairs."""
 
 _MOST_STRIDE = 256
 """Python keeps the numbers up to here ready, so counting down from it allocates nothing."""
@@ -31,14 +32,14 @@ _MOST_STRIDE = 256
 class _Out:
     """All that the rewritten function uses beside the user's own names."""
 
-    __slots__ = ("atoms", "failure", "iter", "keys", "list", "room", "str", "stride", "values")
+    __slots__ = ("atoms", "failure", "keys", "list", "room", "str", "stride", "values")
     keys: builtins.list[Any]
     values: builtins.list[Any]
     room: int
     stride: int
 
     def __init__(self) -> None:
-        self.atoms, self.iter, self.list, self.str = ATOMS, iter, list, str
+        self.atoms, self.list, self.str = ATOMS, list, str
         self.failure: Exception | None = None
 
     def snapshot(self, value: Any) -> Any:
@@ -79,13 +80,13 @@ def _fill(
     steps: Iterator[None], out: _Out, form: Appending, keys: list[Any], wanted: int
 ) -> Filled:
     out.keys, out.values, out.room, out.stride = keys, [], wanted, min(wanted, _MOST_STRIDE)
-    next(steps, None)
+    goes_on = next(steps, False) is None
     if out.failure is not None:
         raise out.failure
     if form.constant is None:
-        return keys, out.values
+        return keys, out.values, goes_on
     column = words_in(keys) if form.defers_split else keys
-    return column, repeated(form.constant.value, len(column))
+    return column, repeated(form.constant.value, len(column)), goes_on
 
 
 def _straight(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:

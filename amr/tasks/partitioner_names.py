@@ -1,7 +1,7 @@
 """The partitioners that users can name. The driver reads this, so it loads nothing heavy."""
 
 from amr.model.checks import check_choice
-from amr.model.options import Partition
+from amr.model.job import Partition
 
 FIXED = ("hash", "hadoop")
 """`partition` has a class for each of these."""

@@ -37,10 +37,16 @@ _EACH_WORD = """
 text = TEXT
 if type(text) is out.str:
     out.keys.append(text)
+    out.room -= len(text) >> 7
+elif type(words := text.split()) is out.list and len(words) < out.room:
+    out.keys.append(words[:])
+    out.room -= len(words)
 else:
-    out.keys.append(words := [])
-    words += out.iter(text.split())
+    for word in words:
+        out.keys.append([word])
+        yield
 """
+"""A long text, or a list of words, uses up more of the block's room than one key does."""
 
 
 class Appending(ast.NodeTransformer):

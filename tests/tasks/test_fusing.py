@@ -24,11 +24,11 @@ def gathered(function, items, wanted):
     fill, pairs = fused(function, iter(items)), []
     while True:
         keys = []
-        column, values = fill(keys, wanted)
+        column, values, goes_on = fill(keys, wanted)
         pairs += zip(
             as_list(column), values if isinstance(values, list) else values.to_list(), strict=True
         )
-        if len(keys) < wanted:
+        if not goes_on:
             return pairs
 
 
@@ -160,6 +160,21 @@ def test_words_after_a_long_blank_stretch_all_come_out(amr_engine, reduce):
     job, reducers = amr.Job(map=words, reduce=reduce), int(reduce is not None)
     pairs = amr_engine.run_sync(job, amr.splits(lines), reducers=reducers).pairs
     assert pairs == ([("a", 18_000), ("b", 9000)] if reduce else plain(words, lines))
+
+
+class Babbler:
+    def split(self):
+        return map(str, count())
+
+
+@pytest.mark.parametrize(
+    "large", ["word " * 200_000, b"word " * 200_000, b"a " * 3000, Babbler()], ids=range(4)
+)
+def test_large_texts_among_small_ones_end_a_block(large):
+    fill = fused(words, iter(["a", *[large] * 100, "a"]))
+    column, _, goes_on = fill([], 4096)
+    assert goes_on
+    assert 4000 <= len(column) <= 200_001
 
 
 def delegates(line):
