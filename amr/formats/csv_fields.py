@@ -19,7 +19,7 @@ from amr.model.errors import InputError
 
 Converter = Callable[[str], Any]
 
-_LEAST_ARROW_BYTES = 1024  # Below this, starting Arrow's reader costs more than it saves.
+_LEAST_ARROW_BYTES = 4096  # Below this, starting Arrow's reader costs more than it saves.
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )

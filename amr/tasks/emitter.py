@@ -43,7 +43,7 @@ class Emitter:
         self._phase = phase
         self._pulse = pulse
         # Pairs may be huge, so blocks start small and grow while they stay light.
-        self._block_pairs = 16
+        self.block_pairs = 16
         self._pairs = 0
 
     def run(
@@ -62,7 +62,7 @@ class Emitter:
             keys: list[Any] = []
             self._pulse.position = lambda keys=keys: (length_hint(cursor), len(keys))  # type: ignore[misc]
             try:
-                column, values, goes_on = fill(keys, self._block_pairs)
+                column, values, goes_on = fill(keys, self.block_pairs)
             except USER_FAILURES as error:
                 index = len(items) - length_hint(cursor) - 1
                 failure = self.failure(function, place(index), error)
@@ -119,7 +119,7 @@ class Emitter:
             pair_bytes += max(rough_size(values[0]), rough_size(values[-1]))
         fitting = max(1, _GOAL_BYTES // pair_bytes)
         most = _MOST_TEXT_PAIRS if type(keys[0]) is str else _MOST_PAIRS
-        self._block_pairs = min(fitting, 8 * self._block_pairs, most)
+        self.block_pairs = min(fitting, 8 * self.block_pairs, most)
 
 
 def as_pair(pair: Any) -> tuple[Any, Any]:

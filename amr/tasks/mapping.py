@@ -30,6 +30,11 @@ class Mapping:
             stage.job.map, BlockMapper
         )
 
+    @property
+    def block_pairs(self) -> int:
+        """About how many pairs like the latest make a block."""
+        return self._emitter.block_pairs
+
     def near(self) -> str:
         """Say roughly where the latest pairs came from."""
         return "the input" if self._chunk is None else f"{self._chunk.place(0)} or soon after"

@@ -21,7 +21,7 @@ from amr.records.arrays import Numbers
 from amr.records.batch import Batch
 from amr.records.grouping import sort
 from amr.records.values import Values
-from amr.tasks.map_task import batch_of
+from amr.tasks.encoding import batch_of
 from amr.tasks.mapping import Mapping
 from amr.tasks.partition import ByRange, ByWeight, Partitioner
 from amr.tasks.stage import Stage, Tally
