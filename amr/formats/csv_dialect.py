@@ -61,7 +61,11 @@ class Dialect:
 
     def is_blank(self, record: bytes) -> bool:
         """Return whether a record is empty, as a spreadsheet saves an empty row."""
-        return not record.strip(b" \t\r\n" + self.delimiter.encode())
+        return not record.strip(self._blanks)
+
+    @cached_property
+    def _blanks(self) -> bytes:
+        return b" \t\r\n" + self.delimiter.encode()
 
     def fields(self, record: str) -> list[str]:
         """Parse one record, or raise `csv.Error` for a misplaced quote."""

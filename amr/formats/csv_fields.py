@@ -57,9 +57,8 @@ def string_columns(
             lambda: [line for line, raw in dialect.records(block.data) if not dialect.is_blank(raw)]
         )
     rows, width = _parsed_by_python(block, layout, encoding), len(layout.names)
-    columns = [
-        pa.array([row[index] for row in rows.values()], pa.string()) for index in range(width)
-    ]
+    fields = list(zip(*rows.values(), strict=False)) or [()] * width
+    columns = [pa.array(field, pa.string()) for field in fields[:width]]
     lines = list(rows)
     return columns, lambda: lines
 

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from amr.model.errors import InputError, UsageError
@@ -30,12 +31,12 @@ class Encoding:
             ) from None
         return cls(codecs.lookup(name).name.removesuffix("-sig"))
 
-    @property
+    @cached_property
     def transcoded(self) -> bool:
         """Whether a file must be turned into UTF-8, from its start, before it is cut in lines."""
         return self.name != "utf-8" and not self.name.startswith(_ONE_BYTE)
 
-    @property
+    @cached_property
     def of_blocks(self) -> str:
         """The encoding that blocks of lines are in."""
         return "utf-8" if self.transcoded else self.name
