@@ -10,19 +10,17 @@ from amr.records.batch import Batch
 from amr.records.keys import BadKey
 from amr.records.values import Values
 from amr.tasks.batch_output import Keys, Output
-from amr.tasks.failures import USER_FAILURES, task_error
+from amr.tasks.failures import USER_FAILURES, blaming
 
 
 def batch_of(output: Output, near: Callable[[], str]) -> Batch:
     """Encode mapped pairs. `near` says where they came from."""
     keys, values = _columns(output)
-    try:
-        return Batch.of(keys, Values.of(values))
-    except BadKey as error:
-        raise TaskError(f"At {near()}, map emitted the key {error}") from None
-    except USER_FAILURES as error:
-        failure = task_error(f"map emitted a pair that cannot be pickled at {near()}", error)
-        raise failure from failure.__cause__
+    with blaming(lambda: f"map emitted a pair that cannot be pickled at {near()}"):
+        try:
+            return Batch.of(keys, Values.of(values))
+        except BadKey as error:
+            raise TaskError(f"At {near()}, map emitted the key {error}") from None
 
 
 class Crumbs:

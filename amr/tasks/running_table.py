@@ -25,7 +25,7 @@ class RunningTable:
         self._keys = keys
         self._limit_bytes = limit_bytes
         self._window: list[Batch] = []
-        self._held_bytes = self._table_bytes = 0
+        self._held_bytes = 0
         self.table: Batch | None = None
         """The keys, in the order of their numbers, and their states."""
         self.is_spent = False
@@ -34,6 +34,10 @@ class RunningTable:
     def size_bytes(self) -> int:
         """About how much memory it takes."""
         return self._held_bytes + self._table_bytes + self._keys.size_bytes
+
+    @property
+    def _table_bytes(self) -> int:
+        return 0 if self.table is None else self.table.size_bytes
 
     def add(self, batch: Batch) -> list[Batch]:
         """Take some pairs, and return any that will not be folded."""
@@ -70,6 +74,5 @@ class RunningTable:
                 return None
         if count:
             self.table = Batch(self._keys.distinct(), states, None, None, weights[:count], True)
-            self._table_bytes = self.table.size_bytes
         self.is_spent = 2 * len(rows) > len(codes)
         return Batch(homeless, values.take(rows))
