@@ -12,16 +12,19 @@ if TYPE_CHECKING:
     from amr import testing as testing
     from amr.engine.base import Run as Run
     from amr.engine.result import Result as Result
-    from amr.formats.columnar import parquet as parquet
-    from amr.formats.delimited import csv as csv
+    from amr.executors.processes.engine import Engine as Engine
+    from amr.executors.processes.single_run import run as run
+    from amr.executors.processes.single_run import run_sync as run_sync
+    from amr.formats.csv.source import csv as csv
     from amr.formats.files import Files as Files
-    from amr.formats.json_lines import jsonl as jsonl
-    from amr.formats.lines import text as text
+    from amr.formats.jsonl.source import jsonl as jsonl
     from amr.formats.listed import splits as splits
+    from amr.formats.parquet.source import parquet as parquet
     from amr.formats.synthetic import zipf as zipf
+    from amr.formats.text.source import text as text
     from amr.formats.union import union as union
-    from amr.lab.comparison import compare as compare
     from amr.lab.prediction import predict as predict
+    from amr.lab.sweeps.comparison import compare as compare
     from amr.model.aggregators import Aggregator as Aggregator
     from amr.model.aggregators import Count as Count
     from amr.model.aggregators import Distinct as Distinct
@@ -49,28 +52,25 @@ if TYPE_CHECKING:
     from amr.model.job import Job as Job
     from amr.model.job import Mapper as Mapper
     from amr.model.job import Reducer as Reducer
-    from amr.model.network import Network as Network
+    from amr.model.settings.network import Network as Network
     from amr.model.stores import Sink as Sink
     from amr.model.stores import Source as Source
     from amr.report.report import Report as Report
-    from amr.runtime.engine import Engine as Engine
-    from amr.runtime.single_run import run as run
-    from amr.runtime.single_run import run_sync as run_sync
 
     __version__: str
 else:
     _NAMES = {
         "engine.base": "Run",
         "engine.result": "Result",
-        "formats.columnar": "parquet",
-        "formats.delimited": "csv",
+        "formats.parquet.source": "parquet",
+        "formats.csv.source": "csv",
         "formats.files": "Files",
-        "formats.json_lines": "jsonl",
-        "formats.lines": "text",
+        "formats.jsonl.source": "jsonl",
+        "formats.text.source": "text",
         "formats.listed": "splits",
         "formats.synthetic": "zipf",
         "formats.union": "union",
-        "lab.comparison": "compare",
+        "lab.sweeps.comparison": "compare",
         "lab.prediction": "predict",
         "model.aggregators": "Aggregator Count Distinct Fields Fold Max Mean Min Sum Top Variance",
         "model.context": "context counter",
@@ -78,11 +78,11 @@ else:
         "TaskError UsageError WorkerLost",
         "model.events": "Progress TaskCommitted TaskFailed TaskStarted",
         "model.job": "Job Mapper Reducer",
-        "model.network": "Network",
+        "model.settings.network": "Network",
         "model.stores": "Sink Source",
         "report.report": "Report",
-        "runtime.engine": "Engine",
-        "runtime.single_run": "run run_sync",
+        "executors.processes.engine": "Engine",
+        "executors.processes.single_run": "run run_sync",
     }
     _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
     __all__ = sorted(_HOMES)

@@ -25,7 +25,7 @@ import psutil
 import uvloop
 
 import amr
-from amr.tasks.partitioner_names import FIXED, SAMPLED
+from amr.tasks.shuffle.partitioner_names import FIXED, SAMPLED
 
 HANG_S = 120
 MOST_SIGNALS = 6

@@ -14,10 +14,10 @@ import numpy as np
 from lab_traffic import PATTERNS, count, shuffle
 
 import amr
-from amr.fabric.fluid import finish_s
-from amr.fabric.topology import Topology
-from amr.model.network import host_names
-from amr.model.units import format_size
+from amr.cluster.fluid import finish_s
+from amr.cluster.topology import Topology
+from amr.model.settings.network import host_names
+from amr.model.settings.units import format_size
 
 SUM = amr.Job(reduce=amr.Sum())
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.image import imread, imsave
 
-from amr.lab.comparison_page import comparison_charts
-from amr.lab.findings import typical
-from amr.lab.story import demo
-from amr.report.drawing import house_style
-from amr.report.run_page import stage_charts
+from amr.lab.demo import demo
+from amr.lab.sweeps.findings import typical
+from amr.lab.sweeps.page import comparison_charts
+from amr.report.html.drawing import house_style
+from amr.report.html.run_page import stage_charts
 
 ROOT = Path(__file__).parents[1]
 GAP = 40

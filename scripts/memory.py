@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import amr
-from amr.lab.builtins import sort
+from amr.jobs.builtins import sort
 
 LINE_BYTES = 100
 

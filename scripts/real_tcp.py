@@ -22,7 +22,7 @@ from contextlib import ExitStack
 from lab_traffic import PATTERNS, shuffle
 
 import amr
-from amr.model.units import parse_rate
+from amr.model.settings.units import parse_rate
 
 TOLERANCE = 0.03
 PORT = 5000

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from amr.model.options import Options
+from amr.model.settings.options import Options
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,7 +41,7 @@ _run_page(ast.literal_eval(sys.stdin.read()), globals())
 )
 def test_code_runs(page, tmp_path):
     if page.name == "spark.md":
-        pytest.skip("tests/test_spark.py runs this page")
+        pytest.skip("tests/spark/test_spark.py runs this page")
     if page.name == "README.md":
         (tmp_path / "books").mkdir()
         (tmp_path / "books" / "one.txt").write_text("to be or not to be\n")

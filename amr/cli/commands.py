@@ -32,10 +32,10 @@ SavedReport = Annotated[str, Parameter(help="A file saved with --report, or an o
 def demo(*files: Annotated[str, Parameter(help="Text to count.")], html: Page = None) -> None:
     """Show what a combiner does for a slow network, and a partitioner for skew."""
     from amr.engine.threads import block_on
-    from amr.lab import story
+    from amr.lab.demo import demo as run_demo
 
     check_target(html, "html")
-    block_on(partial(story.demo, files, html))
+    block_on(partial(run_demo, files, html))
 
 
 @app.command(sort_key=1)
@@ -57,8 +57,8 @@ def run(
     from amr.cli.inputs import opened_input
     from amr.cli.loading import load_job
     from amr.cli.running import run_and_report
-    from amr.model.options import Options
-    from amr.tasks.partitioner_names import check_partition
+    from amr.model.settings.options import Options
+    from amr.tasks.shuffle.partitioner_names import check_partition
 
     with workspace() as space:
         options = options_of(flags)

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from amr.formats.line_parts import LINE_FORMATS
+from amr.formats.text.parts import LINE_FORMATS
 from amr.model.errors import UsageError
-from amr.model.faults import Kill
-from amr.model.network import Network
-from amr.model.options import Options
+from amr.model.settings.faults import Kill
+from amr.model.settings.network import Network
+from amr.model.settings.options import Options
 
 _OPTIONS = Group("Options of the run", sort_key=1)
 _NETWORK = Group("Emulated network", sort_key=2)

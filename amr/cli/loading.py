@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import cache, partial
 from types import ModuleType
 
-from amr.formats.lines import text
-from amr.lab import builtins
+from amr.formats.text.source import text
+from amr.jobs import builtins
 from amr.model.checks import suggest
 from amr.model.errors import AmrError, UsageError
 from amr.model.job import Job

@@ -5,7 +5,7 @@ import shutil
 from typing import Any
 
 from amr.formats.files import Files
-from amr.formats.line_parts import LINE_FORMATS
+from amr.formats.text.parts import LINE_FORMATS
 from amr.model.errors import OutputError, UsageError
 
 _COPY_BYTES = 1 << 20

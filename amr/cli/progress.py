@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from amr.model.events import Event, Progress
-from amr.model.units import format_size
+from amr.model.settings.units import format_size
 
 _REDRAW_S = 0.1
 

@@ -14,11 +14,11 @@ from amr.engine.base import BaseEngine
 from amr.engine.result import Result
 from amr.engine.threads import block_on
 from amr.model.job import Job
-from amr.model.units import format_size
+from amr.model.settings.units import format_size
 from amr.report.plain import format_seconds, printable
 from amr.report.report import Report
-from amr.report.summary import count_of
-from amr.report.text import paragraph, user_counter_rows
+from amr.report.text.summary import count_of
+from amr.report.text.tables import paragraph, user_counter_rows
 from amr.tasks.stage import Step
 
 _MOST_LISTED = 20

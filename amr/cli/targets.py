@@ -28,7 +28,7 @@ def check_target(path: str | None, form: str) -> None:
     replaced only if amr wrote it, in the same form.
     """
     if path is not None and form == "html":
-        from amr.report.html import require_libraries
+        from amr.report.html.viewable import require_libraries
 
         require_libraries()
     if path is None or is_stdout(path):

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from amr.runtime.engine import Engine
+    from amr.executors.processes.engine import Engine
 
 _current: ContextVar["Workspace"] = ContextVar("amr workspace")
 
@@ -26,10 +26,10 @@ class Workspace:
     def engine(self) -> "Engine":
         """Return the process engine, which is opened on first use."""
         if self._engine is None:
-            from amr.runtime.spawner_process import early_spawner
+            from amr.executors.processes.spawner.process import early_spawner
 
             spawner = self._stack.enter_context(early_spawner())
-            from amr.runtime.engine import Engine
+            from amr.executors.processes.engine import Engine
 
             self._engine = self._stack.enter_context(Engine.around(spawner))
         return self._engine

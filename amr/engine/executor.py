@@ -10,8 +10,8 @@ from amr.model.checks import name_of
 from amr.model.errors import TaskError, UsageError
 from amr.model.events import Event
 from amr.model.job import Job
-from amr.model.options import Options
-from amr.records.originals import decode_key
+from amr.model.settings.options import Options
+from amr.records.keys.originals import decode_key
 from amr.records.pickling import pack_input, ship
 from amr.report.measurements import AttemptRecord, Measurements, PartitionLoad, TransferRecord
 from amr.tasks.stage import Stage, Tally

@@ -10,13 +10,13 @@ from typing import Any
 from amr.engine.drawing import Spooler, draw, draw_async, is_settled
 from amr.engine.result import Result
 from amr.engine.threads import in_user_thread
-from amr.formats.lines import text
 from amr.formats.listed import Listed
 from amr.formats.spool import SPLIT_BYTES, Spooled, SpoolSource
+from amr.formats.text.source import text
 from amr.formats.union import Union, UnionSource, marked
 from amr.model.errors import AmrError, InputError, UsageError
 from amr.model.job import Job
-from amr.model.options import Options
+from amr.model.settings.options import Options
 from amr.model.stores import Source, Split
 from amr.tasks.failures import blaming
 

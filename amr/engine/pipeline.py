@@ -18,11 +18,11 @@ from amr.formats.files import Files
 from amr.formats.spool import SpoolSink, SpoolSource, Written, records_of, splits_of
 from amr.model.errors import AmrError, OutputError, UsageError
 from amr.model.job import Job
-from amr.model.options import Options
+from amr.model.settings.options import Options
 from amr.model.stores import Sink
 from amr.records.pickling import shipped_classes
 from amr.report.figures import build_report
-from amr.tasks.partitioner_names import check_partition
+from amr.tasks.shuffle.partitioner_names import check_partition
 from amr.tasks.stage import Stage, Step
 
 Plan = list[tuple[Job, Options]]

@@ -6,13 +6,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from zlib import crc32
 
-from amr.formats.compression import codec_named, compressing
-from amr.formats.folders import Folder, LocalFolder, RemoteFolder
-from amr.formats.line_parts import LINE_FORMATS
-from amr.formats.parquet_parts import PARQUET_CODECS, ParquetPart, common_schema, write_parquet
-from amr.formats.paths import REPORT, SUCCESS, Path, is_url, path_text, shown
+from amr.formats.parquet.parts import PARQUET_CODECS, ParquetPart, common_schema, write_parquet
 from amr.formats.read_back import KEPT_TYPES, WrittenPairs, lost_types
-from amr.formats.spelling import Unwritable
+from amr.formats.storage.compression import codec_named, compressing
+from amr.formats.storage.folders import Folder, LocalFolder, RemoteFolder
+from amr.formats.storage.paths import REPORT, SUCCESS, Path, is_url, path_text, shown
+from amr.formats.text.parts import LINE_FORMATS
+from amr.formats.text.spelling import Unwritable
 from amr.model.checks import check_choice
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError

@@ -8,9 +8,9 @@ from itertools import chain
 from operator import itemgetter
 from zlib import crc32
 
-from amr.formats.paths import REPORT, open_file, reading, shown
-from amr.formats.spelling import levels
-from amr.formats.splitting import BlockSource
+from amr.formats.storage.paths import REPORT, open_file, reading, shown
+from amr.formats.storage.splitting import BlockSource
+from amr.formats.text.spelling import levels
 from amr.model.columns import Pairs
 from amr.model.errors import InputError
 from amr.model.stores import Chunk, Source, Split
@@ -44,8 +44,10 @@ class WrittenPairs(BlockSource):
 
     @property
     def _rows(self) -> Source:
-        from amr.formats.columnar import parquet  # Every run imports this file; few come here.
-        from amr.formats.json_lines import jsonl
+        from amr.formats.jsonl.source import jsonl
+        from amr.formats.parquet.source import (
+            parquet,  # Every run imports this file; few come here.
+        )
 
         return jsonl(self.path) if self.format == "jsonl" else parquet(self.path)
 

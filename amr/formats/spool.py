@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from amr.formats.splitting import split_size
+from amr.formats.storage.splitting import split_size
 from amr.model.columns import Pairs, as_list
 from amr.model.errors import writing_to
 from amr.model.stores import BlockSink, Chunk, Source, Split, numbered

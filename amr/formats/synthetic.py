@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from amr.formats.limits import BLOCK_BYTES, MOST_RECORD_BYTES
-from amr.formats.splitting import BlockSource, split_size, spread
+from amr.formats.storage.splitting import BlockSource, split_size, spread
+from amr.formats.text.limits import BLOCK_BYTES, MOST_RECORD_BYTES
 from amr.model.errors import UsageError
 from amr.model.stores import Chunk, Split, numbered
 

@@ -1,1 +1,1 @@
-"""Experiments: compare, predict and the built-in workloads."""
+"""Experiments: compare, predict and the demo."""

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from amr.formats.lines import text
+from amr.formats.text.source import text
 from amr.model.errors import InputError
-from amr.model.units import format_size
+from amr.model.settings.units import format_size
 from amr.report.saving import FilePath
 
 _WORDS, _VOCABULARY, _EXPONENT = 400_000, 20_000, 1.4

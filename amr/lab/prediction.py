@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from amr.model.checks import check_count
 from amr.model.errors import UsageError
-from amr.model.network import Network, as_network, host_names
-from amr.model.options import MOST_WORKERS
-from amr.model.units import format_size
+from amr.model.settings.network import Network, as_network, host_names
+from amr.model.settings.options import MOST_WORKERS
+from amr.model.settings.units import format_size
 from amr.report.plain import format_seconds
 from amr.report.report import Report
 from amr.report.saving import FilePath
-from amr.report.summary import Fields, count_of, network_of
-from amr.report.text import paragraph
+from amr.report.text.summary import Fields, count_of, network_of
+from amr.report.text.tables import paragraph
 
 if TYPE_CHECKING:
     from amr.lab.replay import Target

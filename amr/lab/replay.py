@@ -10,11 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from amr.fabric.fluid import finish_s
-from amr.fabric.sharing import Floats
-from amr.fabric.topology import Topology
-from amr.model.network import Network, host_names
-from amr.report.summary import Fields, network_of
+from amr.cluster.fluid import finish_s
+from amr.cluster.sharing import Floats
+from amr.cluster.topology import Topology
+from amr.model.settings.network import Network, host_names
+from amr.report.text.summary import Fields, network_of
 from amr.report.timing import STARVED_SHARE
 
 Offers = list[tuple[float, float]]

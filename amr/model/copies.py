@@ -40,11 +40,11 @@ def copy_of(item: Any) -> Any:
     elif isinstance(item, Enum):
         return item
     elif is_plain_dataclass(kind):
-        twin = object.__new__(kind)
+        copied = object.__new__(kind)
         fields = vars(item)
         if _all_atoms(map(type, fields.values())):
-            vars(twin).update(fields)
-            return twin
+            vars(copied).update(fields)
+            return copied
     elif is_named_tuple(kind) and _all_atoms(map(type, item[:])):
         return item
     try:

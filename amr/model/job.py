@@ -132,7 +132,7 @@ class Job:
 
     def then(self, other: Job, **options: Any) -> Job:
         """Return a chain: this job's pairs are the records of `other`, which gets `options`."""
-        from amr.model.options import Options
+        from amr.model.settings.options import Options
 
         if not isinstance(other, Job):
             raise UsageError(f"then() takes an amr.Job, not {other!r}.")

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from amr.model.columns import Column, as_list
 from amr.records.arrays import Array, Numbers, blanks, bounds_of, offsets_of, take
-from amr.records.key_columns import encode_keys
-from amr.records.key_decoding import decode_keys
-from amr.records.values import Values
+from amr.records.keys.decoding import decode_keys
+from amr.records.keys.encoding import encode_keys
+from amr.records.values.columns import Values
 
 _BYTES_PER_KEY = 24
 """An offset, and a share of the index arrays that sorting needs."""

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from amr.records.arrays import BINARY, Array, Numbers, take
 from amr.records.batch import Batch
-from amr.records.numbering import number_distinct
-from amr.records.ordering import sort_order, stable_order, starts_of
-from amr.records.values import Repeated, Values
+from amr.records.keys.numbering import number_distinct
+from amr.records.keys.ordering import sort_order, stable_order, starts_of
+from amr.records.values.columns import Repeated, Values
 
 _PROBE_ROWS = 1 << 15
 _HASH_BELOW_DISTINCT_SHARE = 0.7

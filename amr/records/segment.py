@@ -18,7 +18,7 @@ import zstandard
 from amr.records.arrays import BINARY, TEXT, Array, Numbers, binary_from, offsets_of, used_bytes
 from amr.records.batch import Batch
 from amr.records.pickling import pack, unpack
-from amr.records.values import NATIVE_TYPES, Values
+from amr.records.values.columns import NATIVE_TYPES, Values
 
 _PLAIN, _ZSTD = b"\0", b"\1"
 _LAYOUT_LENGTH = struct.Struct("<I")

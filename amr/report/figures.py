@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, zip_longest
 from typing import Any
 
-from amr.fabric.topology import Topology
+from amr.cluster.topology import Topology
 from amr.report.measurements import COUNTERS, Measurements, TransferRecord
 from amr.report.plain import json_number, valid_text
 from amr.report.report import Report

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from amr.model.job import Job
-from amr.model.options import Options
+from amr.model.settings.options import Options
 
 COUNTERS = (
     "input_bytes",

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from amr.model.errors import InputError
-from amr.report.html import Viewable
+from amr.report.html.viewable import Viewable
 from amr.report.saving import FilePath, save
 from amr.report.shape import FORMAT, first_flaw
-from amr.report.summary import summarize
-from amr.report.text import report_text
+from amr.report.text.summary import summarize
+from amr.report.text.tables import report_text
 
 # The long lists. A lone stage has the same ones as the run, so a file holds them once.
 _SHARED = ("traffic", "attempts", "skipped")
@@ -56,7 +56,7 @@ class Report(Mapping[str, Any], Viewable):
         return save(json.dumps(self._fields | {"stages": stages}, allow_nan=False) + "\n", path)
 
     def _page(self, whole: bool) -> str:
-        from amr.report.run_page import run_page
+        from amr.report.html.run_page import run_page
 
         return run_page(self, whole)
 

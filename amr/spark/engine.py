@@ -22,7 +22,7 @@ from amr.engine.threads import to_the_end
 from amr.formats.spool import SpoolSink
 from amr.model.errors import UsageError, WorkerLost, writing_to
 from amr.model.events import Progress, TaskCommitted
-from amr.model.options import MOST_WORKERS
+from amr.model.settings.options import MOST_WORKERS
 from amr.model.stores import Split
 from amr.records.pickling import pack_input, unpack
 from amr.spark.jobs import collect

@@ -55,7 +55,7 @@ class Attempt:
     def __init__(self, setting: Setting, folder: str, frames: FrameFile) -> None:
         from pyspark import TaskContext
 
-        from amr.tasks.partition import unplanned_partitioner
+        from amr.tasks.shuffle.partition import unplanned_partitioner
 
         context = TaskContext.get()
         self._index, self._try = context.partitionId(), context.attemptNumber() + 1
@@ -79,14 +79,14 @@ class Attempt:
 
     def sample(self, records: Iterable[Any]) -> None:
         """Plan the partitioner, which goes out as a note."""
-        from amr.tasks.sampling import plan_partitioner
+        from amr.tasks.shuffle.sampling import plan_partitioner
 
         splits = [split for _, split in self._unpack(records)]
         self._notes.append(Note(pack(plan_partitioner(self._stage, splits, self._pulse))))
 
     def map(self, records: Iterable[Any]) -> None:
         """Map some neighbouring splits."""
-        from amr.tasks.map_task import MapAttempt
+        from amr.tasks.map.attempt import MapAttempt
 
         options = self._stage.options
         if not (splits := self._unpack(records)):
@@ -103,7 +103,7 @@ class Attempt:
 
     def merge(self, records: Iterable[Any]) -> None:
         """Combine this partition's share of the hot keys, and pass the other segments on."""
-        from amr.tasks.reduce_task import run_merge
+        from amr.tasks.reduce.attempt import run_merge
 
         self._next = "reduce"
         with self._timed(f"merge-{self._index}", f"reducer-{self._index}"):
@@ -123,7 +123,7 @@ class Attempt:
 
     def reduce(self, records: Iterable[Any]) -> None:
         """Reduce this partition."""
-        from amr.tasks.reduce_task import run_reduce
+        from amr.tasks.reduce.attempt import run_reduce
 
         with self._timed(f"reduce-{self._index}", f"reducer-{self._index}"):
             segments = (self._frames.read(place) for _, place in self._receive(records))

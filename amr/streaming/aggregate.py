@@ -11,7 +11,7 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any
 
-from amr.formats.spelling import holds_any, plain_texts
+from amr.formats.text.spelling import holds_any, plain_texts
 from amr.model.columns import Pairs
 from amr.model.errors import TaskError
 from amr.model.job import BlockReducer
@@ -108,7 +108,7 @@ def _with_short_sums(pairs: Pairs) -> Pairs:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from amr.records.ordering import starts_of
+    from amr.records.keys.ordering import starts_of
 
     keys: Any = plain_texts(pairs.keys)
     values = plain_texts(pairs.values).fill_null(b"")

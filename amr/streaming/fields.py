@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from amr.formats.blocks import with_line_feeds
+from amr.formats.text.blocks import with_line_feeds
 from amr.records.arrays import BINARY, Array, Numbers, take
 
 

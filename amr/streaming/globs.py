@@ -4,8 +4,8 @@ import glob
 import os
 import re
 
-from amr.formats.listing import local_glob
-from amr.formats.paths import is_url
+from amr.formats.storage.listing import local_glob
+from amr.formats.storage.paths import is_url
 from amr.model.errors import InputError
 
 _INNER_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")

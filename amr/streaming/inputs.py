@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
 from typing import Self
 
-from amr.formats.blocks import Span, can_cut, read_blocks, whole
-from amr.formats.lines import Text
-from amr.formats.listing import list_files
-from amr.formats.paths import InputFile, Paths, path_texts
-from amr.formats.splitting import split_size
+from amr.formats.storage.listing import list_files
+from amr.formats.storage.paths import InputFile, Paths, path_texts
+from amr.formats.storage.splitting import split_size
+from amr.formats.text.blocks import Span, can_cut, read_blocks, whole
+from amr.formats.text.source import Text
 from amr.model.errors import InputError, UsageError
 from amr.model.stores import Chunk, Split, numbered
 from amr.streaming.globs import matches
+from amr.streaming.process.shipping import local_path
 from amr.streaming.properties import Properties, class_name
-from amr.streaming.shipping import local_path
 
 _FORMATS = ("TextInputFormat", "KeyValueTextInputFormat", "NLineInputFormat")
 _BLOCK_BYTES = 128 << 20

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from amr.formats.paths import Path, path_texts
+from amr.formats.storage.paths import Path, path_texts
 from amr.model.errors import UsageError
 from amr.model.job import BlockReducer, Job, Partition
 from amr.streaming.aggregate import Aggregate
 from amr.streaming.inputs import InputFormat
+from amr.streaming.process.script import Script
+from amr.streaming.process.shipping import shipped
 from amr.streaming.properties import Properties, class_name
-from amr.streaming.script import Script
-from amr.streaming.shipping import shipped
 from amr.streaming.steps import IdentityReducer, InKeyOrder, StreamMapper, StreamReducer
 from amr.streaming.wire import Wire
 

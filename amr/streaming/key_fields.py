@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from amr.formats.spelling import plain_texts
+from amr.formats.text.spelling import plain_texts
 from amr.model.columns import Column
 from amr.records.arrays import (
     BINARY,
@@ -28,12 +28,12 @@ from amr.records.arrays import (
     used_bytes,
 )
 from amr.records.batch import Batch
-from amr.records.key_columns import escaped
+from amr.records.keys.encoding import escaped
 from amr.streaming.fields import Lines, cut
 from amr.streaming.properties import Properties
 from amr.streaming.wire import lines_of
-from amr.tasks.hashing import java_hashes
-from amr.tasks.partition import Partitioner
+from amr.tasks.shuffle.hashing import java_hashes
+from amr.tasks.shuffle.partition import Partitioner
 
 _POSITION = r"([1-9]\d{0,8})(?:\.(\d{1,9}))?([nr]*)"
 _SPEC = re.compile(rf"-k{_POSITION}(?:,{_POSITION})?")

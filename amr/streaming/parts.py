@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from amr.formats.files import Files, Receipt
-from amr.formats.folders import RemoteFolder
-from amr.formats.paths import Path, is_url
+from amr.formats.storage.folders import RemoteFolder
+from amr.formats.storage.paths import Path, is_url
 from amr.model.columns import Pairs
-from amr.streaming.shipping import local_path
+from amr.streaming.process.shipping import local_path
 from amr.streaming.wire import Wire
 
 

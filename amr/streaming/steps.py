@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from amr.formats.spelling import plain_texts
+from amr.formats.text.spelling import plain_texts
 from amr.model.columns import Pairs
 from amr.model.errors import UsageError
 from amr.model.job import BlockMapper, BlockReducer
 from amr.model.stores import Chunk
-from amr.streaming.script import Script, task_scope
+from amr.streaming.process.script import Script, task_scope
 from amr.streaming.wire import Wire, lines_of
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from amr.formats.spelling import content, joined, plain_texts
+from amr.formats.text.spelling import content, joined, plain_texts
 from amr.model.columns import Column, Pairs
 from amr.streaming.properties import Properties
 

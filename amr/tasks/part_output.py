@@ -5,8 +5,8 @@ from typing import Any
 
 from amr.model.columns import Pairs
 from amr.model.errors import TaskError
-from amr.records.key_columns import canonical_keys
-from amr.records.keys import BadKey
+from amr.records.keys.canonical import BadKey
+from amr.records.keys.encoding import canonical_keys
 from amr.tasks.failures import blaming
 from amr.tasks.stage import Stage, Tally
 

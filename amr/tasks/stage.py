@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from amr.model.context import Context, Pulse, Scope
 from amr.model.job import Job
-from amr.model.options import Options
+from amr.model.settings.options import Options
 from amr.model.stores import Sink, Source
 from amr.report.measurements import PartitionLoad
-from amr.tasks.partitioner_names import SAMPLED
+from amr.tasks.shuffle.partitioner_names import SAMPLED
 
 _HOT_KEYS_KEPT = 2048
 _MOST_BLOCK_BYTES = 1 << 20

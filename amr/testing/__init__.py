@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from amr.model.faults import Kill as Kill
+    from amr.executors.inline.engine import InlineEngine as InlineEngine
+    from amr.model.settings.faults import Kill as Kill
     from amr.testing.aggregator_check import check_aggregator as check_aggregator
-    from amr.testing.inline import InlineEngine as InlineEngine
     from amr.testing.job_check import Checked as Checked
     from amr.testing.job_check import check_job as check_job
 else:
     _HOMES = {
         "Checked": "testing.job_check",
-        "InlineEngine": "testing.inline",
-        "Kill": "model.faults",
+        "InlineEngine": "executors.inline.engine",
+        "Kill": "model.settings.faults",
         "check_aggregator": "testing.aggregator_check",
         "check_job": "testing.job_check",
     }

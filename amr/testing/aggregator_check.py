@@ -13,9 +13,9 @@ from amr.model.context import Context, Scope, entered
 from amr.model.copies import copy_of
 from amr.model.errors import CombinerError, UsageError
 from amr.records.pickling import pack, unpack
+from amr.tasks.calls.job_copies import separate_copy
+from amr.tasks.combine.regrouping import MEAN_FIX, SUBTRACTION_FIX
 from amr.tasks.failures import task_error
-from amr.tasks.regrouping import MEAN_FIX, SUBTRACTION_FIX
-from amr.tasks.twins import twin_of
 from amr.testing.answers import Answer, shown
 from amr.testing.shrinking import smallest
 
@@ -125,8 +125,8 @@ def _breaks(aggregator: Aggregator, law: _Law, values: list[Any]) -> bool:
 def _answer(aggregator: Aggregator, way: Way, values: list[Any]) -> Answer:
     try:
         with entered(Scope(Context({}, None, "reduce-0", 1))):
-            twin = twin_of(aggregator)
-            result = twin.finish(way(twin, [copy_of(value) for value in values]))
+            copied = separate_copy(aggregator)
+            result = copied.finish(way(copied, [copy_of(value) for value in values]))
             return Answer([(None, copy_of(result))])
     except Exception as error:
         return Answer([], task_error(f"{name_of(aggregator)} failed", error))

@@ -4,8 +4,8 @@ import reprlib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from amr.lab.outputs import first_difference
-from amr.model.forms import frozen
+from amr.lab.sweeps.outputs import first_difference
+from amr.model.comparable import frozen
 
 _repr = reprlib.Repr()
 _repr.maxstring = _repr.maxother = 200

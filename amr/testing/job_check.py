@@ -7,6 +7,7 @@ from typing import Any
 
 from amr.engine.executor import shipped
 from amr.engine.pipeline import resolve
+from amr.executors.inline.executor import Rehearsal
 from amr.model.aggregators import Aggregator
 from amr.model.checks import name_of
 from amr.model.context import Context, Pulse, Scope, entered
@@ -14,13 +15,12 @@ from amr.model.copies import copy_of
 from amr.model.errors import CombinerError, TaskError, UsageError
 from amr.model.job import BlockReducer, Job
 from amr.model.stores import Sink, Split
-from amr.tasks.kernels import has_kernel
-from amr.tasks.regrouping import COUNT_FIX, combined, known_fix, pairs_of
+from amr.tasks.calls.job_copies import separate_copy
+from amr.tasks.combine.kernels import has_kernel
+from amr.tasks.combine.regrouping import COUNT_FIX, combined, known_fix, pairs_of
 from amr.tasks.stage import Stage
-from amr.tasks.twins import twin_of
 from amr.testing.aggregator_check import GROUPING_FIX, known_aggregator_fix
 from amr.testing.answers import Answer, shown
-from amr.testing.rehearsal import Rehearsal
 from amr.testing.settings import PLAIN, Setting, other_settings, plain_setting
 from amr.testing.shrinking import smallest
 from amr.testing.specimens import Specimen, SpecimenSource, splits_of, take_specimens
@@ -136,7 +136,7 @@ class _Check:
 
     def _fix(self, setting: Setting, raised: bool) -> str:
         for stage in self.stages(replace(setting, recombines=False)) if setting.combines else ():
-            job = twin_of(stage.job)
+            job = separate_copy(stage.job)
             if isinstance(job.reduce, Aggregator):
                 if not has_kernel(job.reduce):
                     return known_aggregator_fix(job.reduce) or GROUPING_FIX

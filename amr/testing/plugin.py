@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from amr.runtime.engine import Engine
+    from amr.executors.processes.engine import Engine
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +15,7 @@ def amr_engine() -> "Iterator[Engine]":
 
     Its runs have two mappers and two reducers unless they say otherwise, on every machine.
     """
-    from amr.runtime.engine import Engine
+    from amr.executors.processes.engine import Engine
 
     with Engine(mappers=2, reducers=2) as engine:
         yield engine

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from amr.model.job import Job
-from amr.tasks.regrouping import GENERAL_FIX
+from amr.tasks.combine.regrouping import GENERAL_FIX
 
 PLAIN = {"mappers": 1, "reducers": 1, "combine": "off"}
 

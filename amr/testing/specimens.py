@@ -16,7 +16,7 @@ from amr.engine.inputs import Feed, open_input
 from amr.engine.threads import block_on
 from amr.model.copies import copy_of
 from amr.model.job import BlockMapper, Job
-from amr.model.options import Options
+from amr.model.settings.options import Options
 from amr.model.stores import Chunk, Source, Split
 from amr.tasks.failures import blaming
 

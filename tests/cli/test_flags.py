@@ -4,7 +4,7 @@ import pytest
 
 import amr
 from amr.cli.flags import parse_flags
-from amr.model.options import Options
+from amr.model.settings.options import Options
 
 
 def test_every_option_is_a_flag_with_its_help(call, monkeypatch):

@@ -14,8 +14,8 @@ import pytest
 import amr
 from amr.model.columns import record_batch
 from amr.model.context import Pulse
-from amr.tasks.emitter import Emitter
-from amr.tasks.map_buffer import MapBuffer
+from amr.tasks.calls.emitter import Emitter
+from amr.tasks.map.buffer import MapBuffer
 
 COUNT = amr.Job(map=lambda key: [(key, 1)], reduce=amr.Sum())
 
@@ -217,7 +217,7 @@ def test_a_failing_read_is_the_jobs_error(engine, tmp_path):
 
 @pytest.mark.parametrize("read", [amr.text, lambda path: amr.csv(path, columns=["n", "text"])])
 def test_the_last_splits_are_short(monkeypatch, tmp_path, read):
-    monkeypatch.setattr("amr.formats.splitting._LEAST_SPLIT_BYTES", 100)
+    monkeypatch.setattr("amr.formats.storage.splitting._LEAST_SPLIT_BYTES", 100)
     path = tmp_path / "in.csv"
     path.write_text("".join(f'{number},"a\nb"\n' for number in range(2000)))
     source = read(path)
@@ -243,7 +243,7 @@ def test_auto_finds_keys_that_repeat_in_a_long_cycle(engine, cycle, least_combin
 def test_tables_that_do_not_shrink_are_merged_only_a_few_times(monkeypatch):
     merges, merge = [], MapBuffer._merge_tables
     monkeypatch.setattr(MapBuffer, "_merge_tables", lambda self: (merges.append(1), merge(self)))
-    monkeypatch.setattr("amr.tasks.map_buffer._LEAST_WINDOW_BYTES", 100_000)
+    monkeypatch.setattr("amr.tasks.map.buffer._LEAST_WINDOW_BYTES", 100_000)
     monkeypatch.setattr(MapBuffer, "_start_running", lambda *_: None)
 
     def drifting(batch):

@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from amr.formats import folders
-from amr.formats.columnar import parquet
-from amr.formats.delimited import csv
+from amr.formats.csv.source import csv
 from amr.formats.files import Files
-from amr.formats.folders import LocalFolder
-from amr.formats.json_lines import jsonl
-from amr.formats.lines import text
+from amr.formats.jsonl.source import jsonl
+from amr.formats.parquet.source import parquet
+from amr.formats.storage import folders
+from amr.formats.storage.folders import LocalFolder
+from amr.formats.text.source import text
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError
 from tests.support.stored import block_of, publish, records_of, saved

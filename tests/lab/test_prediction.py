@@ -4,8 +4,8 @@ import pytest
 
 from amr.lab.prediction import predict
 from amr.model.errors import InputError, UsageError
-from amr.model.network import Network
-from amr.model.options import Options
+from amr.model.settings.network import Network
+from amr.model.settings.options import Options
 from amr.report import timing
 from amr.report.measurements import AttemptRecord, Measurements, TransferRecord
 from tests.support.measured import measured, report_of

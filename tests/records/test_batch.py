@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from amr.records.batch import Batch
 from amr.records.frames import DamagedSegment, FrameFile, Header, seal, unseal
 from amr.records.grouping import group, sort
-from amr.records.numbering import number_distinct
-from amr.records.ordering import sort_order
+from amr.records.keys.numbering import number_distinct
+from amr.records.keys.ordering import sort_order
 from amr.records.segment import decode_batch, encode_batch
-from amr.records.values import Values
+from amr.records.values.columns import Values
 from tests.support import strategies as some
 
 value_lists = some.columns(some.VALUE_KINDS, min_size=1, max_size=12)

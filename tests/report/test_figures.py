@@ -6,10 +6,10 @@ from collections import namedtuple
 
 import pytest
 
-from amr.lab.builtins import sort, wordcount
+from amr.jobs.builtins import sort, wordcount
 from amr.model.job import Job
-from amr.model.network import Network
-from amr.model.options import Options
+from amr.model.settings.network import Network
+from amr.model.settings.options import Options
 from amr.report import timing
 from amr.report.measurements import COUNTERS, AttemptRecord, Measurements, TransferRecord
 from amr.report.skew import floor, imbalance

@@ -8,7 +8,7 @@ import pytest
 from rich.console import Console
 
 from amr.model.errors import InputError, OutputError, UsageError
-from amr.report import html
+from amr.report.html import viewable as html
 from amr.report.report import Report
 from tests.support.measured import MARKUP_KEYS, measured, report_of
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import amr
-from amr.streaming.shipping import words_of
+from amr.streaming.process.shipping import words_of
 
 LARGE = b"some line of input\n" * 100_000
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from amr.model.aggregators import Sum
 from amr.model.job import Job
-from amr.model.options import Options
+from amr.model.settings.options import Options
 from amr.report.figures import build_report
 from amr.report.measurements import AttemptRecord, Measurements, PartitionLoad, TransferRecord
 

@@ -140,7 +140,7 @@ def test_the_caller_can_fix_what_a_job_relies_on():
 
 
 def test_one_setting_really_spills(monkeypatch):
-    from amr.tasks.spill import SpillFile
+    from amr.tasks.reduce.spill import SpillFile
 
     spills, write = [], SpillFile.write
     monkeypatch.setattr(SpillFile, "write", lambda *args: spills.append(1) or write(*args))

@@ -1,0 +1,1 @@
+"""Hosts, links and how flows share them. Pure: time is an argument."""

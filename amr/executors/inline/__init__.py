@@ -1,0 +1,1 @@
+"""The engine that stays in the caller's process."""

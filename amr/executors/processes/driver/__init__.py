@@ -1,0 +1,1 @@
+"""The caller's process: it runs the schedule and the network against the real clock."""

@@ -1,0 +1,69 @@
+"""Runs the stages of one run in worker processes, each stage in folders of its own."""
+
+import asyncio
+import importlib
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from amr.engine.executor import Emit, Executor, Outcome, shipped
+from amr.engine.inputs import Feed
+from amr.engine.threads import in_thread
+from amr.executors.processes.driver.fault_plan import FaultPlan
+from amr.executors.processes.driver.journal import Journal
+from amr.executors.processes.driver.spawner_link import Session
+from amr.executors.processes.driver.stage_driver import Site, StageDriver
+from amr.executors.processes.driver.worker_pool import WorkerPool
+from amr.executors.processes.protocol import messages as m
+from amr.executors.processes.spawner.server import remove_folder
+from amr.model.errors import writing_to
+from amr.tasks.stage import Stage
+
+
+class ProcessExecutor(Executor):
+    """Holds what the stages of a run share."""
+
+    def __init__(self, session: Session, faults: FaultPlan, emit: Emit | None) -> None:
+        self.scratch = session.scratch
+        self._session = session
+        self._faults = faults
+        self._emit = emit
+        self._serials = count()
+        self._began_s = time.monotonic()
+
+    async def run_stage(self, stage: Stage, feed: Feed, number: int) -> Outcome:
+        """Run every task. When this returns or raises, its workers have exited."""
+        session = self._session
+        scratch, sockets = (f"{root}/s{number}" for root in (session.scratch, session.sockets))
+        site = Site(scratch, sockets, f"{scratch}/stage")
+        await asyncio.to_thread(_prepare, stage, site)
+        await session.ready()
+        journal = Journal(stage.options, number, self._emit, self._began_s)
+        hire = partial(WorkerPool, session, sockets, self._serials)
+        outcome = await StageDriver(stage, feed, site, hire, journal, self._faults).run()
+        # The inboxes would otherwise take room from the rest of a chain.
+        await in_thread(remove_folder, scratch)
+        return outcome
+
+    def watch(self, folders: Sequence[os.PathLike[str] | str]) -> None:
+        """Have the spawner remove these folders, even if the driver is killed."""
+        for folder in folders:
+            self._session.send(m.Own(os.path.abspath(folder)))
+
+    def check_finished(self) -> None:
+        """Raise if one of the `faults` never fired."""
+        self._faults.check_all_fired()
+
+
+def _prepare(stage: Stage, site: Site) -> None:
+    if stage.options.links is not None:
+        importlib.import_module("amr.executors.processes.driver.network_clock")  # It loads NumPy.
+    pickled = shipped(stage)
+    with writing_to(os.path.dirname(site.scratch)):
+        for folder in {site.scratch, site.sockets}:
+            os.mkdir(folder, 0o700)
+        # A file, so that a large job is not copied in the driver for each worker.
+        Path(site.stage_file).write_bytes(pickled)

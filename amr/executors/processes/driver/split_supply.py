@@ -1,0 +1,89 @@
+"""A stage's splits: drawn when the schedule wants them, and kept until they commit."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import aiofiles.os
+
+from amr.engine.inputs import Feed, drawn_file
+from amr.engine.threads import to_the_end
+from amr.model.errors import InputError, UsageError
+from amr.records.pickling import pack_input
+from amr.schedule import events as d
+
+_STALL_S = 1.0
+
+
+class Supply:
+    """Posts `SplitsAdded`, or the error that drawing raised."""
+
+    def __init__(self, feed: Feed, post: Callable[[d.Event | BaseException], None]) -> None:
+        self._later = feed.later
+        self._post = post
+        self._wanted = asyncio.Event()
+        self._drawing_since_s: float | None = None
+        self.splits = list(feed.splits)
+        self.totals: tuple[int, int] | None = None
+        """The number of splits and their bytes, once all are known."""
+
+    @asynccontextmanager
+    async def drawing(self) -> AsyncIterator[None]:
+        """Draw for as long as the block lasts."""
+        task = asyncio.create_task(self._draw())
+        task.add_done_callback(self._ended)
+        try:
+            yield
+        finally:
+            task.cancel()
+            await to_the_end(asyncio.gather(task, return_exceptions=True))
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the source has given nothing for a while."""
+        since_s = self._drawing_since_s
+        return since_s is not None and time.monotonic() > since_s + _STALL_S
+
+    def want(self) -> None:
+        """Allow one more split."""
+        self._wanted.set()
+
+    def pack(self, tasks: Sequence[d.Task]) -> bytes:
+        """Pickle the splits that these tasks read."""
+        splits = [self.splits[task.index] for task in tasks if task.kind == "map"]
+        try:
+            return pack_input(self.splits if tasks and tasks[0].kind == "sample" else splits)
+        except Exception as error:
+            raise UsageError(
+                f"The source's splits cannot be sent to the workers: {error}."
+            ) from error
+
+    async def forget(self, tasks: Sequence[d.Task]) -> None:
+        """Remove the files of drawn splits that have committed."""
+        for task in tasks if self._later else ():
+            if task.kind == "map" and (path := drawn_file(self.splits[task.index])):
+                with suppress(FileNotFoundError):
+                    await aiofiles.os.remove(path)
+
+    async def _draw(self) -> None:
+        sizes = [split.size_bytes for split in self.splits]
+        while self._later is not None:
+            self._post(d.SplitsAdded(sizes, last=False))
+            await self._wanted.wait()
+            self._drawing_since_s = time.monotonic()
+            split = await anext(self._later, None)
+            self._drawing_since_s = None
+            sizes = [] if split is None else [split.size_bytes]
+            if split is None:
+                break
+            self._wanted.clear()
+            self.splits.append(split)
+        self.totals = len(self.splits), sum(split.size_bytes for split in self.splits)
+        self._post(d.SplitsAdded(sizes, last=True))
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled():
+            self._post(InputError("Reading the input was cancelled."))
+        elif (error := task.exception()) is not None:
+            self._post(error)

@@ -1,0 +1,1 @@
+"""What the driver, the spawner and the workers say to each other, and how."""

@@ -1,0 +1,65 @@
+"""Loads, once in the spawner, what every worker would otherwise load for itself."""
+
+import gc
+import importlib
+import os
+from contextlib import suppress
+
+_ONE_THREAD = {
+    # A fork is clean only while there is one thread.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}
+_FEW_PAGE_FAULTS = {
+    # Arrow and NumPy share one heap of huge pages and keep what they free. Fresh small pages for
+    # every column cost a sort a third of its time.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432"
+    ":glibc.malloc.trim_threshold=268435456",
+}
+
+
+def spawner_environment() -> dict[str, str]:
+    """Return the settings that libraries read as they load. Workers get the driver's own back."""
+    tuning = dict(_FEW_PAGE_FAULTS)
+    if _sorts_slowly_with_avx512():
+        tuning["NPY_DISABLE_CPU_FEATURES"] = "X86_V4 AVX512_ICL AVX512_SPR"
+    return tuning | dict(os.environ) | _ONE_THREAD
+
+
+def load_libraries() -> None:
+    """Import the libraries and the task code."""
+    for module in (
+        "executors.processes.worker.main",
+        "formats.text.source",
+        "formats.spool",
+        "formats.files",
+    ):
+        importlib.import_module(f"amr.{module}")
+    import pyarrow as pa
+
+    pa.set_cpu_count(1)
+    # Tasks make many short-lived tuples and dicts, and few cycles.
+    gc.set_threshold(50_000, 10, 10)
+    _warm_up()
+
+
+def _warm_up() -> None:
+    """Sort and encode a few pairs: Arrow and NumPy import and cache much on first use."""
+    from amr.records.batch import Batch
+    from amr.records.grouping import group
+    from amr.records.segment import decode_batch, encode_batch
+    from amr.records.values.columns import Values
+
+    for keys in (["a", "b"] * 10, [1, (2, "c")] * 10):
+        batch = group([Batch.of(keys, Values.of([1] * 20))]).in_order()
+        decode_batch(encode_batch(batch, 1)[0]).groups()
+
+
+def _sorts_slowly_with_avx512() -> bool:
+    """On AMD's Zen 4, NumPy's AVX-512 sort takes five times as long as its AVX2 one."""
+    with suppress(OSError), open("/proc/cpuinfo") as file:
+        head = "".join(file.read(200).split())
+        return "AuthenticAMDcpufamily:25" in head
+    return False

@@ -1,0 +1,219 @@
+"""The process that forks an engine's workers, and clears up after them.
+
+It is a fresh interpreter that imports the heavy libraries once and never runs user code, so a fork
+is quick and carries nothing stale. Each run is one connection. When that ends, for any reason,
+the run's workers are killed and its folders removed; when the lifeline closes, everything is.
+"""
+
+import gc
+import os
+import resource
+import selectors
+import shutil
+import signal
+import socket
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from amr.executors.processes.protocol import messages as m
+from amr.executors.processes.protocol.channel import Channel
+from amr.executors.processes.spawner import preload
+
+_PARENT_CHECK_S = 0.5
+
+
+@dataclass(eq=False)
+class _Run:
+    channel: Channel
+    surroundings: m.Surroundings | None = None
+    pids: dict[int, int] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)
+
+
+class _Spawner:
+    def __init__(self, listener: socket.socket, lifeline: int, driver: int) -> None:
+        self._listener = listener
+        self._lifeline = lifeline
+        self._driver = driver
+        self._runs: list[_Run] = []
+        self._environ: dict[str, str] | None = None
+        self._selector = selectors.PollSelector()
+        self._signals = socket.socketpair()
+
+    def serve(self) -> None:
+        self._signals[1].setblocking(False)
+        signal.set_wakeup_fd(self._signals[1].fileno(), warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        self._listener.setblocking(False)
+        for source in (self._listener, self._lifeline, self._signals[0]):
+            self._selector.register(source, selectors.EVENT_READ)
+        try:
+            while self._step():
+                pass
+        finally:
+            self._hear_last_words()
+            for run in list(self._runs):
+                self._end(run)
+
+    def _step(self) -> bool:
+        for run in self._runs:
+            writing = selectors.EVENT_WRITE if run.channel.unsent else 0
+            self._selector.modify(run.channel.connection, selectors.EVENT_READ | writing, run)
+        for key, _ in self._selector.select(_PARENT_CHECK_S):
+            if key.fileobj == self._lifeline:
+                return False
+            if key.fileobj is self._listener:
+                self._accept()
+            elif key.data is not None:
+                self._attend(key.data)
+            elif signal.SIGTERM in self._signals[0].recv(4096):
+                return False
+            else:
+                self._reap()
+        # A fork of the driver may hold the lifeline open after the driver has died.
+        return os.getppid() == self._driver
+
+    def _accept(self) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            while True:
+                run = _Run(Channel(self._listener.accept()[0]))
+                self._runs.append(run)
+                self._selector.register(run.channel.connection, selectors.EVENT_READ, run)
+
+    def _hear_last_words(self) -> None:
+        """A driver that died early may have named folders that were not yet read."""
+        with suppress(OSError):
+            self._accept()
+        for run in self._runs:
+            run.folders += [one.folder for one in run.channel.receive() if isinstance(one, m.Own)]
+
+    def _attend(self, run: _Run) -> None:
+        run.channel.flush()
+        heard = run.channel.receive()
+        is_over = run.channel.peer_has_gone or any(isinstance(one, m.End) for one in heard)
+        for message in heard:
+            match message:
+                case m.Surroundings():
+                    run.surroundings = message
+                    run.channel.send(m.Idle())
+                case m.Own(folder):
+                    run.folders.append(folder)
+                case m.Fork() if not is_over:
+                    self._fork(run, message)
+                case m.Kill(serial) if serial in run.pids:
+                    kill_worker(run.pids[serial])
+        if is_over:
+            self._end(run)
+
+    def _fork(self, run: _Run, order: m.Fork) -> None:
+        assert run.surroundings is not None
+        self._adopt(run.surroundings.environ)
+        try:
+            pid = os.fork()
+        except OSError as error:
+            run.channel.send(m.Exited(order.serial, f"could not be started: {error.strerror}"))
+            return
+        if not pid:
+            self._become_worker(run.surroundings, order)
+        run.pids[order.serial] = pid
+        run.channel.send(m.Forked(order.serial, pid))
+
+    def _adopt(self, environ: dict[str, str]) -> None:
+        """Set the environment here, since each worker would copy two hundred pages to do it."""
+        if environ != self._environ:
+            self._environ = environ
+            os.environ.clear()
+            os.environ.update(environ)
+            time.tzset()
+
+    def _become_worker(self, surroundings: m.Surroundings, order: m.Fork) -> NoReturn:
+        try:
+            # A group of its own lets one signal end the worker and whatever it has started.
+            os.setpgid(0, 0)
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            for held in (
+                self._listener,
+                *self._signals,
+                *(r.channel.connection for r in self._runs),
+            ):
+                held.close()
+            os.close(self._lifeline)
+            from amr.executors.processes.worker.main import work
+
+            work(surroundings, order)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        for run in self._runs:
+            for serial, pid in list(run.pids.items()):
+                reaped, status = os.waitpid(pid, os.WNOHANG)
+                if reaped:
+                    del run.pids[serial]
+                    with suppress(OSError):
+                        os.killpg(pid, signal.SIGKILL)
+                    run.channel.send(m.Exited(serial, _describe(os.waitstatus_to_exitcode(status))))
+
+    def _end(self, run: _Run) -> None:
+        for pid in run.pids.values():
+            kill_worker(pid)
+        for pid in run.pids.values():
+            os.waitpid(pid, 0)
+        for folder in run.folders:
+            remove_folder(folder)
+        self._runs.remove(run)
+        self._selector.unregister(run.channel.connection)
+        run.channel.connection.close()
+
+
+def kill_worker(pid: int) -> None:
+    """Kill a worker, which may not have made its group yet, and then its group."""
+    for kill in (os.kill, os.killpg):
+        with suppress(OSError):
+            kill(pid, signal.SIGKILL)
+
+
+def remove_folder(folder: str) -> None:
+    """Move a folder aside first, so that a late writer neither adds to it nor publishes half."""
+    with suppress(OSError):
+        os.rename(folder, f"{folder}-gone")
+        folder += "-gone"
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _describe(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else "a signal"
+    return f"was killed by {name} ({-code})"
+
+
+def main(listener: str, lifeline: str, driver: str, *folders: str) -> NoReturn:
+    """Serve until the driver goes, then remove the engine's folders."""
+    try:
+        # Held back until `serve` can clear up.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        with suppress(ValueError, OSError):
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        gc.disable()
+        preload.load_libraries()
+        # Collections would write to every shared page, in every worker.
+        gc.freeze()
+        gc.enable()
+        _Spawner(socket.socket(fileno=int(listener)), int(lifeline), int(driver)).serve()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+        os._exit(0)

@@ -1,0 +1,1 @@
+"""A worker process: it runs attempts, and sends and stores segments."""

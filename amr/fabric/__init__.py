@@ -1,1 +1,0 @@
-"""Links and max-min sharing. Pure: time is an argument."""

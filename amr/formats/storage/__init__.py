@@ -1,0 +1,1 @@
+"""Finds, opens and publishes files, on a disk or at a URL."""

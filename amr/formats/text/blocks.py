@@ -1,0 +1,249 @@
+"""Reads a stretch of a text file as blocks of whole records.
+
+A line belongs to the span in which its first byte lies, so any cut gives the same lines. A line
+ends at LF, CRLF or a lone CR.
+"""
+
+import re
+from bisect import bisect_right
+from codecs import BOM_UTF8
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import BinaryIO
+
+from amr.formats.storage.compression import decompressed
+from amr.formats.storage.paths import InputFile, open_file, reading
+from amr.formats.text.decoding import Encoding
+from amr.formats.text.limits import BLOCK_BYTES, MOST_RECORD_BYTES
+from amr.model.context import beat, set_aside
+from amr.model.errors import InputError
+from amr.model.stores import Split
+
+LINE_END = re.compile(rb"\r\n?|\n")
+_SEARCH_BYTES = 1 << 14
+
+
+@dataclass(frozen=True)
+class Span:
+    """The bytes from `start` up to `end` of a stored file."""
+
+    file: InputFile
+    start: int
+    end: int
+
+    def split(self) -> Split:
+        """Return the split that reads this span."""
+        return Split(self, self.end - self.start, self.file.name)
+
+    def splits(self, starts: Iterable[int]) -> list[Split]:
+        """Return the splits that cover this span, given where all but the first start."""
+        edges = pairwise([self.start, *starts, self.end])
+        return [Span(self.file, start, end).split() for start, end in edges]
+
+
+@dataclass
+class Block:
+    """Whole records, and their `offset` in the file's content."""
+
+    data: bytes
+    offset: int
+    name: str
+    lines_before: Callable[[], int]
+    size_bytes: int = 0
+
+    def place(self, line: int) -> str:
+        """Name the line with this index in the block."""
+        return f"{self.name}, line {self.lines_before() + line + 1}"
+
+    def places(self, lines: Sequence[int]) -> Callable[[int], str]:
+        """Return the `place` of a chunk whose records came from these lines."""
+        return lambda index: self.place(lines[index] if lines else 0)
+
+    def lines(self, encoding: Encoding) -> tuple[list[str], Sequence[int]]:
+        """Return the lines that decode, and the index of each in the block."""
+        try:
+            lines = with_line_feeds(self.data).decode(encoding.of_blocks).split("\n")
+        except UnicodeDecodeError:
+            good = {}
+            for index, line in enumerate(self.data.splitlines()):
+                try:
+                    good[index] = line.decode(encoding.of_blocks)
+                except UnicodeDecodeError as error:
+                    set_aside(self.place(index), encoding.refusal(self.place(index), error))
+            return list(good.values()), list(good)
+        if not lines[-1]:
+            lines.pop()
+        return lines, range(len(lines))
+
+
+def with_line_feeds(data: bytes) -> bytes:
+    """Return lines that all end in LF."""
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def count_lines(data: bytes) -> int:
+    """Return the number of line ends."""
+    return with_line_feeds(data).count(b"\n")
+
+
+def after_last_line(data: bytes) -> int:
+    """Return where the last whole line ends. A CR at the very end may be half of a CRLF."""
+    feed = data.rfind(b"\n")
+    return max(feed, data.rfind(b"\r", feed + 1, len(data) - 1)) + 1
+
+
+def can_cut(file: InputFile, encoding: Encoding) -> bool:
+    """Return whether a file's lines can be read from the middle."""
+    return file.seekable and not encoding.transcoded and not file.codec
+
+
+def whole(file: InputFile) -> Split:
+    """Return the split that reads all of a file."""
+    return Span(file, 0, file.size_bytes).split()
+
+
+def read_blocks(
+    span: Span,
+    encoding: Encoding,
+    *,
+    after_last_record: Callable[[bytes], int] = after_last_line,
+    skip_bytes: int = 0,
+    block_bytes: int = BLOCK_BYTES,
+) -> Generator[Block, None, None]:
+    """Yield at least one block, maybe empty. Their sizes add up to the span's.
+
+    The first `skip_bytes` of the file, and a byte order mark, are left out.
+    """
+    file, counted = span.file, span.start
+    cuttable = can_cut(file, encoding)
+    with reading(file.path), open_file(file.path) as stored:
+        if cuttable:
+            offset, end = _aligned(stored, span)
+            pieces = _stretch(stored, offset, end, block_bytes)
+        else:
+            offset, pieces = 0, _content(stored, file, encoding, block_bytes)
+        lines = 0
+
+        def block(data: bytes) -> Block:
+            nonlocal offset, lines
+            before = partial(_lines_before, file, offset) if cuttable else partial(int, lines)
+            made = Block(data, offset, file.name, before)
+            offset += len(data)
+            lines += 0 if cuttable else count_lines(data)
+            return made
+
+        held, wanted_bytes, ended = b"", block_bytes, False
+        while not ended:
+            held, ended = _filled(held, pieces, wanted_bytes)
+            if offset == 0 and held.startswith(BOM_UTF8):
+                skip_bytes = max(skip_bytes, len(BOM_UTF8))
+            if offset < skip_bytes:
+                # Whole lines only, so that a CRLF is never counted as two line ends.
+                cut = min(skip_bytes - offset, len(held) if ended else after_last_line(held))
+                held = held[len(block(held[:cut]).data) :]
+            if len(held) > MOST_RECORD_BYTES and not after_last_record(held[:MOST_RECORD_BYTES]):
+                raise _too_long(block(b"").place(0), held)
+            cut = len(held) if ended else 0 if offset < skip_bytes else after_last_record(held)
+            # Looking again only at twice the length keeps a long record linear.
+            wanted_bytes = block_bytes if cut else min(2 * len(held), MOST_RECORD_BYTES + 1)
+            if cut or ended:
+                made, held = block(held[:cut]), held[cut:]
+                reached = span.end if ended else min(stored.tell(), span.end)
+                made.size_bytes, counted = reached - counted, reached
+                yield made
+
+
+def _filled(held: bytes, pieces: Iterator[bytes], wanted_bytes: int) -> tuple[bytes, bool]:
+    """Add at least one piece, up to a length, and say whether the pieces have run out."""
+    parts, size_bytes = [held], len(held)
+    for piece in pieces:
+        parts.append(piece)
+        size_bytes += len(piece)
+        if size_bytes >= wanted_bytes:
+            return b"".join(parts), False
+    return b"".join(parts), True
+
+
+def _content(stored: BinaryIO, file: InputFile, encoding: Encoding, size: int) -> Iterator[bytes]:
+    codec = file.codec
+    if codec and (file.size_bytes or not file.seekable):
+        pieces = _intact(decompressed(stored, codec, size), file)
+    else:
+        pieces = iter(partial(stored.read, size), b"")
+    return encoding.transcode(pieces) if encoding.transcoded else pieces
+
+
+def _intact(pieces: Iterator[bytes], file: InputFile) -> Iterator[bytes]:
+    try:
+        with reading(file.path):
+            yield from pieces
+    except InputError as error:
+        raise InputError(
+            f"{error}\nThe file is cut short, damaged, or not compressed as its name says."
+        ) from None
+
+
+def _stretch(stored: BinaryIO, start: int, end: int | None, size: int) -> Iterator[bytes]:
+    stored.seek(start)
+    while end is None or start < end:
+        piece = stored.read(size if end is None else min(size, end - start))
+        if not piece:
+            return
+        start += len(piece)
+        yield piece
+
+
+def _aligned(stored: BinaryIO, span: Span) -> tuple[int, int | None]:
+    """Return where the span's first line starts and its last one ends; None is the file's end."""
+    if span.end and stored.seek(0, 2) < span.end:
+        raise InputError(f"{span.file.name} got shorter while the job was reading it.")
+    if span.end - span.start == span.file.size_bytes:
+        return 0, None
+    start = _line_start(stored, span.start, span.end)
+    if start >= span.end:
+        return start, start
+    return start, _line_start(stored, span.end, span.end + MOST_RECORD_BYTES + 1)
+
+
+def _line_start(stored: BinaryIO, position: int, limit: int) -> int:
+    """Return the first line start from `position` on, or give up somewhere past `limit`."""
+    if position == 0:
+        return 0
+    position -= 1
+    for piece in _stretch(stored, position, limit, _SEARCH_BYTES):
+        if found := (b"\n" in piece or b"\r" in piece) and LINE_END.search(piece):
+            torn = found.end() == len(piece) and found[0] == b"\r" and stored.read(1) == b"\n"
+            return position + found.end() + torn
+        position += len(piece)
+    return position
+
+
+def _lines_before(file: InputFile, offset: int) -> int:
+    """Count the lines before a line start, from the nearest known one."""
+    known = _known_starts(file)
+    index = bisect_right(known, offset, key=lambda entry: entry[0])
+    start, lines = known[index - 1]
+    if start < offset:
+        with reading(file.path), open_file(file.path) as stored:
+            torn = False
+            for piece in _stretch(stored, start, offset, BLOCK_BYTES):
+                lines += count_lines(piece) - (torn and piece.startswith(b"\n"))
+                torn = piece.endswith(b"\r")
+                beat()
+        known.insert(index, (offset, lines))
+    return lines
+
+
+@lru_cache(maxsize=16)
+def _known_starts(_: InputFile) -> list[tuple[int, int]]:
+    return [(0, 0)]
+
+
+def _too_long(place: str, data: bytes) -> InputError:
+    cause = "a quote that is never closed" if after_last_line(data) else "missing line ends"
+    return InputError(
+        f"The record at {place} is longer than the limit of {MOST_RECORD_BYTES >> 20} MiB.\n"
+        f"Look for {cause}, or read the file with an amr.Source of your own."
+    )

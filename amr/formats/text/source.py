@@ -1,0 +1,117 @@
+"""Text files, a record for each line."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from amr.formats.storage.paths import InputFile, Paths
+from amr.formats.storage.splitting import FileSource, spread
+from amr.formats.text.blocks import Block, Span, can_cut, read_blocks, whole, with_line_feeds
+from amr.formats.text.decoding import Encoding
+from amr.model.errors import UsageError
+from amr.model.stores import Chunk, Split
+
+
+class LineSource(FileSource):
+    """Files in which every line end is a record end, so that any byte may start a split."""
+
+    def __init__(self, paths: Paths, encoding: str) -> None:
+        super().__init__(paths)
+        self.encoding = Encoding.named(encoding)
+
+    def cut(self, file: InputFile, split_bytes: int) -> list[Split]:
+        """Cut a file without reading it."""
+        return self.recut(whole(file), split_bytes)
+
+    def recut(self, split: Split, split_bytes: int) -> list[Split]:
+        """Cut a span of a file without reading it."""
+        span: Span = split.part
+        if split.size_bytes <= split_bytes or not can_cut(span.file, self.encoding):
+            return [split]
+        return span.splits(range(span.start + split_bytes, span.end, split_bytes))
+
+    def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
+        """Return short spans from all over a split."""
+        span: Span = split.part
+        if not can_cut(span.file, self.encoding) or split.size_bytes <= count * size_bytes:
+            return [split]
+        starts = spread(range(span.start, span.end - size_bytes + 1, size_bytes), count)
+        return [Span(span.file, start, start + size_bytes).split() for start in starts]
+
+
+class Text(LineSource):
+    """The source that `text` returns."""
+
+    def __init__(self, paths: Paths, encoding: str | None, offsets: bool) -> None:
+        super().__init__(paths, "utf-8" if encoding is None else encoding)
+        self.binary = encoding is None
+        self.offsets = offsets
+        if offsets and self.encoding.transcoded:
+            raise UsageError(f"offsets=True needs UTF-8 or a one-byte encoding, not {encoding!r}.")
+
+    def chunks(self, split: Split) -> Iterator[Chunk]:
+        """Yield lists of lines, or of `(offset, line)`."""
+        for block in read_blocks(split.part, self.encoding):
+            records, kept = self._lines(block)
+            if self.offsets:
+                records = list(zip(_offsets(block, kept).tolist(), records, strict=True))
+            yield Chunk(records, block.places(kept), block.size_bytes)
+
+    def batches(self, split: Split) -> Iterator[Chunk]:
+        """Yield batches with the column `line`, after `offset` if that was asked for."""
+        import pyarrow as pa
+
+        kind = pa.binary() if self.binary else pa.string()
+        for block in read_blocks(split.part, self.encoding):
+            try:
+                column = _column(
+                    block.data if self.binary else self.encoding.utf8(block.data), kind
+                )
+                kept: Sequence[int] = range(len(column))
+            except UnicodeDecodeError:
+                lines, kept = self._lines(block)
+                column = pa.array(lines, kind)
+            columns = {"offset": _offsets(block, kept)} if self.offsets else {}
+            batch = pa.record_batch(columns | {"line": column})
+            yield Chunk(batch, block.places(kept), block.size_bytes)
+
+    def _lines(self, block: Block) -> tuple[list[Any], Sequence[int]]:
+        if not self.binary:
+            return block.lines(self.encoding)
+        lines = block.data.splitlines()
+        return lines, range(len(lines))
+
+
+def text(paths: Paths, encoding: str | None = "utf-8", offsets: bool = False) -> Text:
+    """Read files as lines, without their line ends.
+
+    With `offsets=True` a record is `(byte offset, line)`. With `encoding=None` lines are bytes.
+    """
+    return Text(paths, encoding, offsets)
+
+
+def _column(data: bytes, kind: Any) -> Any:
+    import numpy as np
+    import pyarrow as pa
+
+    data = with_line_feeds(data)
+    if data and not data.endswith(b"\n"):
+        data += b"\n"
+    feeds = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    ends = np.zeros(len(feeds) + 1, np.int32)
+    ends[1:] = feeds - np.arange(len(feeds))
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(data.replace(b"\n", b""))]
+    return pa.Array.from_buffers(kind, len(feeds), buffers)
+
+
+def _offsets(block: Block, kept: Sequence[int]) -> Any:
+    import numpy as np
+
+    data = np.frombuffer(block.data, np.uint8)
+    ends = data == ord("\n")
+    if b"\r" in block.data:
+        ends |= (data == ord("\r")) & ~np.append(ends[1:], False)
+    starts = np.append(0, np.flatnonzero(ends) + 1) + block.offset
+    if block.offset == len(BOM_UTF8) and not block.lines_before():
+        starts[0] = 0  # As in Hadoop, a byte order mark counts as part of the first line.
+    return starts[: len(kept)] if isinstance(kept, range) else starts[list(kept)]

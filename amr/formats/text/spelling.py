@@ -1,0 +1,211 @@
+"""How keys and values are spelled in text: plainly, or as JSON. Both work a column at a time."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from datetime import date, time
+from enum import Enum
+from itertools import chain
+from typing import Any
+
+from amr.formats.text.limits import MOST_NESTING
+from amr.model.columns import Column, as_list
+
+_CONTAINERS = (list, tuple, dict)
+_SCALARS = (str, int, float, type(None))
+# Parts the items of a column that is encoded in one call. No data holds it.
+_FENCE = os.urandom(8).hex()
+
+
+class Unwritable(Exception):
+    """A format cannot hold a key or value. The message says which, and what to do instead."""
+
+    def __init__(self, item: Any, reason: str, fix: str) -> None:
+        import reprlib
+
+        super().__init__(f"{reprlib.repr(item)} {reason}.\n{fix}")
+
+
+def plain_texts(column: Column) -> Any:
+    """Return a column as Arrow `large_binary`, with a null for each None."""
+    import pyarrow as pa
+
+    if not isinstance(column, list) and not pa.types.is_floating(column.type):
+        if column.type not in (pa.binary(), pa.large_binary()):
+            column = column.cast(pa.large_string())
+        return column.cast(pa.large_binary())
+    items = as_list(column)
+    kinds = set(map(type, items))
+    if kinds <= {int, float}:
+        items = list(map(repr, items))
+    elif all(issubclass(kind, _CONTAINERS) for kind in kinds):
+        items = _lenient_json(items)
+    elif not kinds <= {str, bytes, type(None)}:
+        items = list(map(_plain, items))
+    try:
+        return pa.array(items, pa.large_binary())
+    except UnicodeEncodeError as error:
+        raise Unwritable(error.object, "is not valid Unicode", 'Use format="jsonl".') from None
+
+
+def json_texts(column: Column) -> Any:
+    """Return a column as JSON, in Arrow `large_binary`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if not isinstance(column, list):
+        if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+            return plain_texts(column).fill_null(b"null")
+        if pa.types.is_large_string(column.type):
+            texts = plain_texts(column)
+            if not holds_any(texts, bytes(range(32)) + b'"\\'):
+                return joined(b'"', texts, b'"').fill_null(b"null")
+    items = as_list(column)
+    spelled = _dumps(items, _exact_stand_in, sort_keys=False)
+    _check_exact(items)
+    try:
+        return pa.array(spelled, pa.large_binary())
+    except UnicodeEncodeError:  # A lone surrogate becomes the escape that JSON has for it.
+        escaped = [text.encode(errors="backslashreplace") for text in spelled]
+        return pc.cast(pa.array(escaped), pa.large_binary())
+
+
+def joined(*columns: Any) -> Any:
+    """Join `large_binary` columns and constant bytes, row by row."""
+    from amr.records.arrays import join  # The driver must not load Arrow.
+
+    return join(*columns)
+
+
+def content(texts: Any) -> memoryview:
+    """Return the bytes of a `large_binary` column, end to end, without a copy."""
+    from amr.records.arrays import used_bytes
+
+    return used_bytes(texts).data
+
+
+def holds_any(texts: Any, characters: bytes) -> bool:
+    """Return whether any of these bytes is in a `large_binary` column."""
+    return any(map(bytes(content(texts)).__contains__, characters))
+
+
+def levels(items: list[Any]) -> Iterator[tuple[list[Any], list[dict[Any, Any]]]]:
+    """Yield the lists and the dicts at each depth of nesting."""
+    most_items = 4 * len(items)
+    while any(issubclass(kind, _CONTAINERS) for kind in set(map(type, items))):
+        lists = [item for item in items if isinstance(item, list | tuple)]
+        dicts = [item for item in items if isinstance(item, dict)]
+        if len(items) > most_items:
+            # A value that holds itself twice would double at every level.
+            lists = list({id(item): item for item in lists}.values())
+            dicts = list({id(item): item for item in dicts}.values())
+        yield lists, dicts
+        items = list(chain(*lists, *map(dict.values, dicts)))
+
+
+def simplified(item: Any) -> Any:
+    """Return a set, dataclass, mapping or NumPy value as a plain one, and others as they are."""
+    if isinstance(item, set | frozenset):
+        try:
+            return sorted(sorted(item, key=repr))
+        except TypeError:
+            return sorted(item, key=repr)
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+    if isinstance(item, Mapping) and not isinstance(item, dict):
+        return dict(item)
+    if type(item).__module__ == "numpy" and hasattr(item, "tolist"):
+        return item.astype(str).tolist() if item.dtype.kind in "Mm" else item.tolist()
+    return item
+
+
+def _dumps(items: list[Any], stand_in: Callable[[Any], Any], sort_keys: bool) -> list[str]:
+    fenced = [_FENCE] * (2 * len(items))
+    fenced[::2] = items
+    try:
+        text = json.dumps(fenced, ensure_ascii=False, default=stand_in, sort_keys=sort_keys)
+    except (TypeError, ValueError, RecursionError) as error:
+        if len(items) > 1:
+            return [_dumps([item], stand_in, sort_keys)[0] for item in items]
+        fix = "Emit it as text or as a flat list."
+        raise Unwritable(items[0], f"has no JSON form: {error}", fix) from None
+    return f"{text[1:-1]}, ".split(f', "{_FENCE}", ')[:-1]
+
+
+def _plain(item: Any) -> str | bytes | None:
+    item = simplified(item)
+    if isinstance(item, Enum):
+        return _plain(item.value) if isinstance(item, _SCALARS) else item.name
+    if item is None or isinstance(item, str | bytes):
+        return item
+    if isinstance(item, bytearray):
+        return bytes(item)
+    if isinstance(item, (*_CONTAINERS, bool)):
+        return _lenient_json([item])[0]
+    if isinstance(item, date | time):
+        return item.isoformat()
+    if (text := str(item)) == object.__repr__(item):
+        raise Unwritable(item, "has no text form", "Emit text, or give its class a __str__.")
+    return text
+
+
+def _lenient_json(items: list[Any]) -> list[str]:
+    """Spell containers with their dicts sorted, as the order of merging must not show."""
+    if sum(_odd_names(dicts) for _, dicts in bounded_levels(items, MOST_NESTING)):
+        items = list(map(_with_text_names, items))
+    return _dumps(items, _lenient_stand_in, sort_keys=True)
+
+
+def _lenient_stand_in(item: Any) -> Any:
+    if (simple := simplified(item)) is not item:
+        return _with_text_names(simple)
+    return repr(item) if isinstance(item, bytes | bytearray) else _plain(item)
+
+
+def _with_text_names(item: Any) -> Any:
+    if isinstance(item, list | tuple):
+        return list(map(_with_text_names, item))
+    if not isinstance(item, dict):
+        return item
+    named = {
+        "null" if name is None else _lenient_name(name): _with_text_names(value)
+        for name, value in item.items()
+    }
+    if len(named) < len(item):
+        raise Unwritable(item, "has two keys that read the same", "Emit list(value.items()).")
+    return named
+
+
+def _lenient_name(name: Any) -> Any:
+    return repr(name) if isinstance(name, bytes) else _plain(name)
+
+
+def _exact_stand_in(item: Any) -> Any:
+    if (simple := simplified(item)) is item:
+        fix = 'Use format="parquet" for bytes, dates and decimals, or emit it as text.'
+        raise Unwritable(item, f"is a {type(item).__name__}, which JSON cannot hold", fix)
+    _check_exact([simple])
+    return simple
+
+
+def _check_exact(items: list[Any]) -> None:
+    for _, dicts in bounded_levels(items, MOST_NESTING):
+        if _odd_names(dicts):
+            odd = next(item for item in dicts if _odd_names([item]))
+            fix = "Emit list(value.items()), or make its keys strings."
+            raise Unwritable(odd, "has a key that is not a string, which JSON cannot hold", fix)
+
+
+def _odd_names(dicts: list[dict[Any, Any]]) -> bool:
+    return not all(issubclass(kind, str) for kind in set(map(type, chain.from_iterable(dicts))))
+
+
+def bounded_levels(items: list[Any], most: int) -> Iterator[tuple[list[Any], list[dict[Any, Any]]]]:
+    """Yield the `levels` of a column, and refuse it past `most`."""
+    # The record that holds a key and a value is one level itself.
+    for depth, (lists, dicts) in enumerate(levels(items), 2):
+        if depth > most:
+            reason = f"lies deeper than the limit of {most} levels"
+            raise Unwritable((lists or dicts)[0], reason, "Emit a flatter value.")
+        yield lists, dicts

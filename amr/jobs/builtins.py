@@ -1,0 +1,93 @@
+"""The jobs that the command line knows by name."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from amr.model.aggregators import Max, Mean, Min, Sum
+from amr.model.checks import check_choice, suggest
+from amr.model.errors import UsageError
+from amr.model.job import Job
+
+_OPS = {"count": Sum(), "sum": Sum(), "min": Min(), "max": Max(), "mean": Mean()}
+_PARAMS = (
+    "key",
+    "value",
+    "op",
+    "format",
+    "decimal",
+    "delimiter",
+    "columns",
+    "skip_lines",
+    "quoted",
+)
+
+
+def _words(batch: Any) -> tuple[Any, int]:
+    import pyarrow.compute as pc
+
+    words = pc.utf8_split_whitespace(batch["line"]).flatten()
+    return words.filter(pc.not_equal(words, "")), 1
+
+
+def _lines(batch: Any) -> tuple[Any, None]:
+    return batch["line"], None
+
+
+wordcount = Job(map_batches=_words, reduce=Sum())
+"""Counts the words between white space, as `str.split` finds them."""
+
+sort = Job(map_batches=_lines, partition="range")
+"""Sorts lines by code point across all parts, and keeps duplicates. Each is a key with no value."""
+
+FIXED = {"wordcount": wordcount, "sort": sort}
+NAMES = (*FIXED, "aggregate")
+
+
+def aggregate(
+    key: str,
+    value: str | None = None,
+    op: str | None = None,
+    *,
+    format: str | None = None,
+    decimal: str = ".",
+    encoding: str = "utf-8",
+    **csv_arguments: Any,
+) -> Job:
+    """Return the job `SELECT key, op(value) GROUP BY key` over CSV, JSON Lines or Parquet.
+
+    `op` is count, sum, min, max or mean; left out, it is sum, or count if there is no `value`.
+    `format` is that of the input, if its suffix does not say. Other arguments go to `amr.csv`.
+    """
+    from amr.jobs import lanes, two_columns
+
+    op = op or ("count" if value is None else "sum")
+    check_choice(op, "op", _OPS)
+    if value is None and op != "count":
+        raise UsageError(f"op={op} needs a column of numbers: add -p value=COLUMN.")
+    if format is not None:
+        check_choice(format, "format", ("csv", "jsonl", "parquet"))
+    check_choice(decimal, "decimal", (".", ","))
+    query = two_columns.Query(key, value, op, format, decimal, encoding, csv_arguments)
+    read = partial(two_columns.TwoColumns, query=query)
+    return Job(read=read, map_batches=lanes.pairs_of, reduce=lanes.TwoLanes(_OPS[op]))
+
+
+def aggregate_from(params: Mapping[str, str], encoding: str) -> Job:
+    """Return `aggregate` for arguments that were typed as text."""
+    for name in params:
+        if name not in _PARAMS:
+            raise UsageError(f"aggregate has no parameter {name!r}. {suggest(name, _PARAMS)}")
+    if "key" not in params:
+        raise UsageError("aggregate needs a column to group by: -p key=COLUMN -p value=COLUMN")
+    arguments: dict[str, Any] = dict(params)
+    if "columns" in params:
+        arguments["columns"] = [name.strip() for name in params["columns"].split(",")]
+    if params.get("skip_lines", "").isdecimal():
+        arguments["skip_lines"] = int(params["skip_lines"])
+    if params.get("delimiter") in ("\\t", "tab"):
+        arguments["delimiter"] = "\t"
+    if "quoted" in params:
+        check_choice(params["quoted"].lower(), "quoted", ("true", "false"))
+        arguments["quoted"] = params["quoted"].lower() == "true"
+    return aggregate(**arguments, encoding=encoding)

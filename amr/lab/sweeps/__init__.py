@@ -1,0 +1,1 @@
+"""`compare`: one job under many settings."""

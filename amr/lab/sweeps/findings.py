@@ -1,0 +1,163 @@
+"""What the rows of a comparison show: the extremes, and where combining stops paying."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+from amr.lab.sweeps.labels import describe, label
+from amr.model.settings.network import as_network
+from amr.model.settings.units import format_rate
+from amr.report.plain import format_seconds
+from amr.report.report import Report
+
+Row = Mapping[str, Any]
+
+PAYS = 1.1
+"""Combining pays while the run takes at least this many times as long without it."""
+
+_NUMBERED = re.compile(r"(?:(.+)[ =])?(-?\d+\.?\d*)")
+_CAUSES = {
+    "network": "the network",
+    "map": "the map",
+    "reduce": "the reduce",
+    "host": "this machine",
+}
+
+
+@dataclass(frozen=True)
+class Payoff:
+    """How many times as fast combining makes a run, by ascending link rate."""
+
+    speedups: Sequence[tuple[float, float]]
+
+    @property
+    def bracket(self) -> tuple[tuple[float, float], tuple[float, float]] | None:
+        """The last point at which combining pays, and the one after it."""
+        if self.speedups[-1][1] >= PAYS:
+            return None
+        return next((ends for ends in [*pairwise(self.speedups)][::-1] if ends[0][1] >= PAYS), None)
+
+    @property
+    def end_bytes_per_s(self) -> float | None:
+        """The rate at which combining stops paying, between two finite rates that were measured."""
+        if self.bracket is None or math.isinf(self.bracket[1][0]):
+            return None
+        (slow, above), (fast, below) = self.bracket
+        if above < below * PAYS:  # So flat a slope would put the point wherever the noise does.
+            return None
+        # A straight line on the chart's logarithmic axes.
+        rate = slow * (fast / slow) ** (math.log(above / PAYS) / math.log(above / below))
+        return float(f"{rate * 8:.2g}") / 8
+
+    def __str__(self) -> str:
+        (slow, first), (fast, last) = self.speedups[0], self.speedups[-1]
+        if last >= PAYS:
+            return (
+                f"Combining makes the run {first:.1f} times as fast at {rate_label(slow)}, "
+                f"and still pays at {rate_label(fast)} ({last:.1f} times)."
+            )
+        if self.bracket is None:
+            return f"Combining gains under {PAYS - 1:.0%} at every rate tried."
+        (low, _), (high, _) = self.bracket
+        end = self.end_bytes_per_s
+        return (
+            f"Combining makes the run {first:.1f} times as fast at {rate_label(slow)}, and stops "
+            f"paying between {rate_label(low)} and {rate_label(high)}"
+            f"{f', at about {rate_label(end)}' if end else ''}."
+        )
+
+
+def rate_label(bytes_per_s: float) -> str:
+    """Return text such as "10 Mbit/s"."""
+    return "full speed" if math.isinf(bytes_per_s) else format_rate(bytes_per_s)
+
+
+def rate_of(row: Row) -> float:
+    """Return a row's link rate, which is infinite at full speed."""
+    network = as_network(row["network"])
+    return network.bytes_per_s if network else math.inf
+
+
+def typical(reports: Sequence[Report]) -> Report:
+    """Return the run with the median time."""
+    return sorted(reports, key=lambda report: report["seconds"]["total"])[(len(reports) - 1) // 2]
+
+
+def grouped(rows: Sequence[Row], names: Sequence[str]) -> dict[str, list[Row]]:
+    """Group rows by the values of some varied names, under text that describes those."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        title = describe({name: row[name] for name in names}) if names else ""
+        groups.setdefault(title, []).append(row)
+    return groups
+
+
+def varies_rate(rows: Sequence[Row]) -> bool:
+    """Tell whether the rows have several networks, which differ in nothing but their rate."""
+    if "network" not in rows[0]:
+        return False
+    networks = filter(None, (as_network(row["network"]) for row in rows))
+    shapes = {replace(network, rate=1) for network in networks}
+    return len(shapes) == 1 and len({rate_of(row) for row in rows}) > 1
+
+
+def numeric_axis(rows: Sequence[Row], name: str) -> tuple[str, dict[Any, float]] | None:
+    """Return a title and a place per value, if the values are numbers or like "exponent 1.5"."""
+    if not all(type(row[name]) in (int, float, str) for row in rows):
+        return None
+    matches = {row[name]: _NUMBERED.fullmatch(label(name, row[name])) for row in rows}
+    titles = {(match[1] or name) if match else None for match in matches.values()}
+    if len(titles) > 1 or None in titles:
+        return None
+    return str(titles.pop()), {value: float(m[2]) for value, m in matches.items() if m}
+
+
+def payoff(rows: Sequence[Row]) -> Payoff | None:
+    """Weigh "off" against the fastest mode of combining, in rows that differ in that and rate."""
+    if "combine" not in rows[0] or not varies_rate(rows):
+        return None
+    plain = {rate_of(row): row["seconds"] for row in rows if row["combine"] == "off"}
+    slowest_first = sorted(rows, key=lambda row: -row["seconds"])
+    best = {rate_of(row): row["seconds"] for row in slowest_first if row["combine"] != "off"}
+    if not plain or not best:
+        return None
+    return Payoff([(rate, plain[rate] / best[rate]) for rate in sorted(plain)])
+
+
+def summarize(rows: Sequence[Row], varied: Sequence[str]) -> str:
+    """Name the slowest setting's bottleneck, the option to try, and what cannot be trusted."""
+    if len(rows) == 1:
+        return typical(rows[0]["reports"]).summary
+    slowest = max(rows, key=lambda row: row["seconds"])
+    # The input and the network are what a user is given; the rest is what a user can choose.
+    given = [name for name in varied if name in ("source", "network")]
+    given = given if len(given) < len(varied) else []
+    rivals = next(group for group in grouped(rows, given).values() if _holds(group, slowest))
+    best = min(rivals, key=lambda row: row["seconds"])
+    changes = {n: best[n] for n in varied if label(n, best[n]) != label(n, slowest[n])}
+    gain_s = slowest["seconds"] - best["seconds"]
+    noise_s = max(0.05 * slowest["seconds"], slowest["seconds_stdev"] + best["seconds_stdev"])
+    sentences = [
+        f"The slowest setting ({describe({name: slowest[name] for name in varied})}) takes "
+        f"{format_seconds(slowest['seconds'])}, and its bottleneck is "
+        f"{_CAUSES[slowest['bottleneck']]}.",
+        f"Try {describe(changes)}, which brings that to {format_seconds(best['seconds'])}."
+        if gain_s > noise_s
+        else "No other choice that was tried is clearly faster there.",
+    ]
+    others = [name for name in varied if name not in ("network", "combine")]
+    if found := payoff(next(g for g in grouped(rows, others).values() if _holds(g, slowest))):
+        sentences.append(str(found))
+    if hosted := sum(row["bottleneck"] == "host" for row in rows):
+        sentences.append(
+            f"In {hosted} of {len(rows)} settings this machine, not the emulated cluster, "
+            "set the time."
+        )
+    return " ".join(sentences)
+
+
+def _holds(rows: Sequence[Row], wanted: Row) -> bool:
+    return any(row is wanted for row in rows)

@@ -1,0 +1,133 @@
+"""The result of a comparison, and its forms: rows, a table, CSV, JSON, Arrow and a page."""
+
+import csv
+import io
+import json
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from amr.lab.sweeps import findings
+from amr.lab.sweeps.labels import label
+from amr.model.settings.units import format_size
+from amr.report.html.viewable import Viewable
+from amr.report.plain import format_seconds, key_label, printable, valid_text
+from amr.report.report import Report
+from amr.report.saving import FilePath, save
+from amr.report.text.tables import paragraph, table
+
+# A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class Comparison(Viewable):
+    """The figures of each setting of an experiment."""
+
+    def __init__(
+        self, settings: Sequence[Mapping[str, Any]], reports: Sequence[Sequence[Report]]
+    ) -> None:
+        self.varied = list(settings[0])
+        """The names of what was varied."""
+        self.rows = [
+            {**setting, **_figures(runs)} for setting, runs in zip(settings, reports, strict=True)
+        ]
+        """One dict per setting: what was varied, its figures, and the `reports` of its runs."""
+
+    @property
+    def summary(self) -> str:
+        """A few sentences on what the comparison shows."""
+        return findings.summarize(self.rows, self.varied)
+
+    def __str__(self) -> str:
+        left = [*range(len(self.varied)), len(self.varied) + 5]
+        return f"{table(self.cells(), left)}\n\n{paragraph(self.summary)}"
+
+    def __repr__(self) -> str:
+        return f"<amr comparison of {len(self.rows)} settings>"
+
+    def cells(self) -> list[list[str]]:
+        """Return the table as text for people, under a header."""
+        header = [*self.varied, "time", "stdev", "wire", "imbalance", "floor", "bottleneck"]
+        return [header] + [
+            [
+                *(label(name, row[name]) for name in self.varied),
+                format_seconds(row["seconds"]),
+                format_seconds(row["seconds_stdev"]) if len(row["reports"]) > 1 else "-",
+                format_size(row["wire_bytes"]),
+                f"{row['imbalance']:.2f}",
+                f"{row['floor']:.2f}",
+                row["bottleneck"],
+            ]
+            for row in self.rows
+        ]
+
+    def to_csv(self, path: FilePath | None = None) -> str:
+        """Return the rows as CSV, and write them to `path` if one is given."""
+        records, buffer = self._records(), io.StringIO()
+        writer = csv.writer(buffer, lineterminator="\n")
+        writer.writerow(records[0])
+        writer.writerows(map(_inert, record.values()) for record in records)
+        return save(buffer.getvalue(), path)
+
+    def to_json(self, path: FilePath | None = None) -> str:
+        """Return the rows, with their reports, as JSON, and write them to `path` if given."""
+        records = [
+            record | {"reports": [json.loads(report.to_json()) for report in row["reports"]]}
+            for record, row in zip(self._records(), self.rows, strict=True)
+        ]
+        return save(json.dumps(records, allow_nan=False) + "\n", path)
+
+    def to_arrow(self) -> Any:
+        """Return the rows as a `pyarrow.Table`. A column that mixes text and numbers is text."""
+        import pyarrow as pa
+
+        records = self._records()
+        columns = {name: [record[name] for record in records] for name in records[0]}
+        for name, values in columns.items():
+            types = {type(value) for value in values if value is not None}
+            if len(types) > 1 and types != {int, float}:
+                columns[name] = [value if value is None else str(value) for value in values]
+        return pa.table(columns)
+
+    def _page(self, whole: bool) -> str:
+        from amr.lab.sweeps.page import comparison_page
+
+        return comparison_page({"Comparison": self}, whole)
+
+    def _records(self) -> list[dict[str, Any]]:
+        return [
+            {name: _plain(name, value) for name, value in row.items() if name != "reports"}
+            for row in self.rows
+        ]
+
+
+def _figures(reports: Sequence[Report]) -> dict[str, Any]:
+    seconds = [report["seconds"]["total"] for report in reports]
+    typical = findings.typical(reports)
+    hot_keys = typical["skew"]["hot_keys"]
+    return {
+        "seconds": statistics.median(seconds),
+        "seconds_stdev": statistics.stdev(seconds) if len(seconds) > 1 else 0.0,
+        "wire_bytes": statistics.median_low(r["counters"]["shuffle_wire_bytes"] for r in reports),
+        "imbalance": statistics.median(report["skew"]["imbalance"] for report in reports),
+        "floor": statistics.median(report["skew"]["floor"] for report in reports),
+        "bottleneck": typical["bottleneck"],
+        "hot_key": key_label(hot_keys[0][0], 200) if hot_keys else None,
+        "reports": list(reports),
+    }
+
+
+def _plain(name: str, value: Any) -> Any:
+    if value is None or type(value) in (int, bool):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    return valid_text(value) if isinstance(value, str) else label(name, value, 1000)
+
+
+def _inert(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,1 @@
+"""The settings of a run: its options, its network and its faults."""

@@ -1,0 +1,1 @@
+"""Keys as bytes that sort and compare as the keys do."""

@@ -1,0 +1,220 @@
+"""Values as columns that give back exactly the objects that went in.
+
+Values of one plain type are one native array. Tuples, dicts, named tuples and dataclasses of one
+shape are an array per field. Some other types have a `Coding`, and the rest are pickles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from operator import countOf, itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from amr.model.columns import Column, assembled
+from amr.model.copies import is_named_tuple, is_plain_dataclass
+from amr.records.arrays import BINARY, TEXT, Array, Numbers, offsets_of, take
+from amr.records.pickling import pack, unpack
+from amr.records.values.codings import Coding, coded, decoded
+
+NATIVE_TYPES = {
+    int: pa.int64(),
+    float: pa.float64(),
+    str: TEXT,
+    bytes: BINARY,
+    bool: pa.bool_(),
+    type(None): pa.null(),
+}
+NATIVE = "native"
+PACKED = "packed"
+_MOST_FIELDS = 64
+_DEEPEST_COLUMNS = 3
+
+
+class Record(NamedTuple):
+    """The shape of values that have fields."""
+
+    kind: type
+    names: tuple[str, ...]
+    fields: tuple[Shape, ...]
+
+
+Shape = str | Coding | Record
+
+
+def native_array(items: list[Any], kind: type) -> Array | None:
+    """Return items of exactly this type, or None, as an array, if Arrow can hold them."""
+    if kind not in NATIVE_TYPES:
+        return None
+    try:
+        return pa.array(items, NATIVE_TYPES[kind])
+    except (OverflowError, UnicodeEncodeError):
+        return None
+
+
+@dataclass(frozen=True)
+class Values:
+    """A sequence of values: a shape, and one array for each leaf of it."""
+
+    shape: Shape
+    arrays: tuple[Array, ...]
+
+    @staticmethod
+    def of(column: Column | Values, depth: int = 0) -> Values:
+        """Return the columns for a list of objects or for one native array."""
+        if not isinstance(column, list):
+            return column if isinstance(column, Values) else Values(NATIVE, (column,))
+        kind = type(column[0]) if column else type(None)
+        if countOf(map(type, column), kind) != len(column):
+            kinds = set(map(type, column)) - {type(None)}
+            kind = kinds.pop() if len(kinds) == 1 and kinds <= NATIVE_TYPES.keys() else object
+        if (array := native_array(column, kind)) is not None:
+            return Values(NATIVE, (array,))
+        if found := coded(column, kind):
+            return Values(found[0], found[1:])
+        if depth < _DEEPEST_COLUMNS and (fields := _fields_of(column, kind)):
+            names, columns = fields
+            return Values.record([Values.of(part, depth + 1) for part in columns], kind, names)
+        return Values(PACKED, (pa.array(list(map(pack, column)), BINARY),))
+
+    @staticmethod
+    def record(fields: Sequence[Values], kind: type = tuple, names: tuple[str, ...] = ()) -> Values:
+        """Return values with these fields."""
+        shape = Record(kind, names, tuple(field.shape for field in fields))
+        return Values(shape, tuple(array for field in fields for array in field.arrays))
+
+    @staticmethod
+    def concat(parts: Sequence[Values]) -> Values:
+        """Return all the values, in order."""
+        constants = {part.constant if isinstance(part, Repeated) else None for part in parts}
+        if len(constants) == 1 and (constant := constants.pop()) is not None:
+            return Repeated(constant, sum(map(len, parts)))
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if all(part.shape == parts[0].shape for part in parts):
+            leaves = [_concat(arrays) for arrays in zip(*(p.arrays for p in parts), strict=True)]
+            if all(leaf is not None for leaf in leaves):
+                return Values(parts[0].shape, tuple(leaves))
+        return Values(PACKED, (pa.concat_arrays([part._packed() for part in parts]),))
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
+
+    @property
+    def native(self) -> Array | None:
+        """The one array, if the values are of one plain type."""
+        return self.arrays[0] if self.shape == NATIVE else None
+
+    def fields(self) -> list[Values]:
+        """Return the values of each field, or nothing if they have no fields."""
+        if not isinstance(self.shape, Record):
+            return []
+        arrays = iter(self.arrays)
+        return [Values(s, tuple(islice(arrays, _leaves(s)))) for s in self.shape.fields]
+
+    def take(self, rows: Numbers) -> Values:
+        """Return the values at these positions."""
+        return Values(self.shape, tuple(take(array, rows) for array in self.arrays))
+
+    def slice(self, start: int, stop: int) -> Values:
+        """Return a range of the values, without a copy."""
+        return Values(self.shape, tuple(a.slice(start, stop - start) for a in self.arrays))
+
+    def bytes_before(self, row: int) -> int:
+        """Return about how much memory the first values take."""
+        return 8 * row * len(self.arrays) + sum(int(o[row] - o[0]) for o in self._string_offsets)
+
+    def column(self) -> Column:
+        """Return the values for a sink."""
+        return self.arrays[0] if self.shape == NATIVE else self.to_list()
+
+    def to_list(self) -> list[Any]:
+        """Return fresh copies of the objects."""
+        if isinstance(self.shape, Coding):
+            return decoded(self.shape, self.arrays[0])
+        if not isinstance(self.shape, Record):
+            items: list[Any] = self.arrays[0].to_pylist()
+            return items if self.shape == NATIVE else list(map(unpack, items))
+        kind, names, _ = self.shape
+        columns = [field.to_list() for field in self.fields()]
+        return assembled(kind, names, columns, len(self))
+
+    @cached_property
+    def _string_offsets(self) -> list[Numbers]:
+        return [offsets_of(array) for array in self.arrays if array.type in (TEXT, BINARY)]
+
+    def _packed(self) -> Array:
+        if self.shape == PACKED:
+            return self.arrays[0]
+        return pa.array(list(map(pack, self.to_list())), BINARY)
+
+
+class Repeated(Values):
+    """One integer many times, as a counting job emits it. It is spelled out only if it is read."""
+
+    shape = NATIVE
+
+    def __init__(self, constant: int, count: int) -> None:
+        self.constant, self._count = constant, count
+
+    @cached_property
+    def arrays(self) -> tuple[Array, ...]:
+        """The one array."""
+        return (pa.array(np.full(self._count, self.constant, np.int64)),)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def take(self, rows: Numbers) -> Values:
+        """Return as many values as there are positions."""
+        return Repeated(self.constant, len(rows))
+
+    def bytes_before(self, row: int) -> int:
+        """Return how much memory the first values take once they are spelled out."""
+        return 8 * row
+
+
+def repeated(value: Any, count: int) -> list[Any] | Values:
+    """Return one unchanging value many times."""
+    if type(value) is int and abs(value) < 2**63:
+        return Repeated(value, count)
+    return Values.of(pa.nulls(count)) if value is None else [value] * count
+
+
+def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list[Any]]] | None:
+    names: tuple[Any, ...] = ()
+    if kind is not tuple and not is_named_tuple(kind):
+        if is_plain_dataclass(kind):
+            items = list(map(vars, items))
+        elif kind is not dict:
+            return None
+        names = tuple(items[0])
+        if countOf(map(tuple, items), names) != len(items):
+            return None
+        if set(map(type, chain.from_iterable(items))) != {str}:
+            return None
+    width = len(items[0])
+    if not 0 < width <= _MOST_FIELDS or countOf(map(len, items), width) != len(items):
+        return None
+    return names, [list(map(itemgetter(field), items)) for field in names or range(width)]
+
+
+def _leaves(shape: Shape) -> int:
+    return sum(map(_leaves, shape.fields)) if isinstance(shape, Record) else 1
+
+
+def _concat(arrays: Sequence[Array]) -> Array | None:
+    if len(arrays) == 1:
+        return arrays[0]
+    types = {array.type for array in arrays}
+    if len(types) > 1:
+        types.discard(pa.null())
+        if len(types) > 1:
+            return None
+        kind = types.pop()
+        arrays = [array.cast(kind) for array in arrays]
+    return pa.concat_arrays(arrays)

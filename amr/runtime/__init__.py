@@ -1,1 +1,0 @@
-"""The process engine: a pure schedule, and its asyncio shell."""

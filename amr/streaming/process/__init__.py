@@ -1,0 +1,1 @@
+"""Runs a streaming job's command as a child process."""

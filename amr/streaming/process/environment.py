@@ -1,0 +1,55 @@
+"""The environment variables through which a script learns about its job and its task."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+
+from amr.formats.storage.paths import is_url
+from amr.model.context import Scope
+from amr.streaming.properties import OLD_NAMES, Properties
+
+SIDE_FILES = "output"
+
+
+def task_environment(
+    properties: Properties, cmdenv: Mapping[str, str], scope: Scope, home: Path
+) -> dict[str, str]:
+    """Return a script's whole environment. `home` is the folder that this one run of it owns."""
+    kind, _, number = scope.context.task.partition("-")
+    side = "map" if kind == "map" else "reduce"
+    job_id = properties.text("mapreduce.job.id")
+    task_id = f"{job_id.removeprefix('job_')}_{side[0]}_{int(number):06d}"
+    values = properties.values | {
+        "mapreduce.job.reduces": str(scope.stage.options.reducers),
+        "mapreduce.job.local.dir": str(home / "tmp"),
+        "mapreduce.task.partition": number,
+        "mapreduce.task.ismap": str(side == "map").lower(),
+        "mapreduce.task.id": f"task_{task_id}",
+        "mapreduce.task.attempt.id": f"attempt_{task_id}_{scope.context.attempt - 1}",
+        "mapreduce.task.output.dir": str(home / SIDE_FILES),
+    }
+    if path := scope.context.path:
+        values["mapreduce.map.input.file"] = (
+            path if is_url(path) else f"file:{os.path.abspath(path)}"
+        )
+        values["mapreduce.map.input.start"] = str(
+            getattr(scope.split and scope.split.part, "start", 0)
+        )
+        values["mapreduce.map.input.length"] = str(scope.split.size_bytes if scope.split else 0)
+    values |= {old: values[new] for new, old in OLD_NAMES.items() if new in values}
+    limit = properties.number("stream.jobconf.truncate.limit", -1, -1)
+    exported = {
+        re.sub(r"[^A-Za-z0-9]", "_", name): value[: None if limit < 0 else limit]
+        for name, value in values.items()
+    }
+    inherited = dict(os.environ)
+    for setting in properties.text(
+        f"mapreduce.{side}.env", values.get("mapred.child.env", "")
+    ).split(","):
+        name, _, value = setting.strip().partition("=")
+        if name:
+            inherited[name] = Template(value).safe_substitute(inherited)
+    fixed = {"TMPDIR": str(home / "tmp"), "PWD": str(home / "work"), "HADOOP_ROOT_LOGGER": ""}
+    return inherited | exported | dict(cmdenv) | fixed

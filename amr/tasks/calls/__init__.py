@@ -1,0 +1,1 @@
+"""Calls the user's functions and gathers what they give."""

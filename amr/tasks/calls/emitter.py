@@ -1,0 +1,189 @@
+"""Calls a user's function on each item and gathers the pairs that it yields.
+
+This is the only loop that runs Python for every pair, so it is kept bare. Where the loop is, for an
+error or a sign of life, is read off the input's iterator afterwards and never counted.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from operator import length_hint
+from typing import Any
+
+from amr.formats.rows import column_hint
+from amr.model.checks import name_of
+from amr.model.columns import Pairs
+from amr.model.context import Pulse, set_aside
+from amr.model.copies import ATOMS, copy_of, rough_size
+from amr.model.errors import TaskError
+from amr.records.values.columns import Values, repeated
+from amr.tasks.calls.batch_output import Output, as_pairs
+from amr.tasks.calls.fusing import Fill, Filled, fused
+from amr.tasks.failures import USER_FAILURES, short, task_error
+
+_MOST_PAIRS = 16_384
+_MOST_TEXT_PAIRS = 4096
+"""Text keys need no encoding, so they gain more from a block that stays in the cache."""
+_GOAL_BYTES = 1 << 21
+_FUSE_PAST_PAIRS = 20_000
+"""Compiling takes some milliseconds, which a small job would not win back."""
+_UNSET = object()
+
+
+class NotAPair(Exception):
+    """A function gave something other than pairs. The argument says what."""
+
+
+class Emitter:
+    """Runs one function of a job. `phase` is "map", "combine" or "reduce"."""
+
+    def __init__(self, phase: str, pulse: Pulse) -> None:
+        self._phase = phase
+        self._pulse = pulse
+        # Pairs may be huge, so blocks start small and grow while they stay light.
+        self.block_pairs = 16
+        self._pairs = 0
+
+    def run(
+        self,
+        function: Callable[..., Any] | None,
+        place: Callable[[int], str],
+        items: list[Any],
+        *more: Iterable[Any],
+    ) -> Iterator[Output]:
+        """Yield the pairs of `function(item, *more)` for each item; with None, items are pairs."""
+        cursor = iter(items)
+        # A debugger or a coverage tool must see the function as it was written.
+        may_fuse = self._pairs + len(items) > _FUSE_PAST_PAIRS and not more and not sys.gettrace()
+        fill = (may_fuse and fused(function, cursor)) or _unfused(function, cursor, *more)
+        while True:
+            keys: list[Any] = []
+            self._pulse.position = lambda keys=keys: (length_hint(cursor), len(keys))  # type: ignore[misc]
+            try:
+                column, values, goes_on = fill(keys, self.block_pairs)
+            except USER_FAILURES as error:
+                index = len(items) - length_hint(cursor) - 1
+                failure = self.failure(function, place(index), error)
+                if hint := column_hint(error, items[index]):
+                    failure.args = (f"{failure}\n{hint}",)
+                raise failure from failure.__cause__
+            self._pulse.beats += 1
+            self._pairs += len(column)
+            if keys:
+                self._resize(keys, values)
+            if len(column):
+                yield Pairs(column, values) if isinstance(values, list) else (column, values)
+            if not goes_on:
+                return
+
+    def clean_up(self, instance: Any) -> Iterator[Pairs]:
+        """Yield the pairs of a mapper's or a reducer's `cleanup`."""
+        return map(as_pairs, self.run(type(instance).cleanup, lambda _: "cleanup()", [instance]))
+
+    def run_skipping(
+        self, function: Callable[[Any], Any] | None, place: Callable[[int], str], items: list[Any]
+    ) -> Iterator[Output]:
+        """Like `run`, but a record that fails is set aside, with all that it has yielded."""
+
+        def whole_or_nothing(item: Any, index: int) -> Iterator[Any]:
+            try:
+                pairs = [item] if function is None else output_of(function(item))
+                kept = [(key, copy_of(value)) for key, value in map(as_pair, pairs)]
+            except Exception as error:
+                set_aside(place(index), self.failure(function, place(index), error))
+            else:
+                yield from kept
+
+        return self.run(whole_or_nothing, place, items, range(len(items)))
+
+    def failure(self, function: object, where: str, error: BaseException) -> Any:
+        """Return the error for what a call raised."""
+        if not isinstance(error, NotAPair):
+            return task_error(f"{self._phase} failed at {where}", error)
+        if function is None:
+            return TaskError(
+                f"The job has no map, and the record at {where} is not a pair: {error.args[1]}.\n"
+                "Give it a map function, for example: map=lambda line: [(line, 1)]"
+            )
+        return TaskError(
+            f"{name_of(function)}() {' '.join(error.args)} at {where}.\n"
+            f"A {self._phase} function yields (key, value) pairs, for example: yield word, 1\n"
+            "To return them, put them in a list: return [(word, 1)]"
+        )
+
+    def _resize(self, keys: list[Any], values: list[Any] | Values) -> None:
+        pair_bytes = max(rough_size(keys[0]), rough_size(keys[-1]))
+        if isinstance(values, list) and values:
+            pair_bytes += max(rough_size(values[0]), rough_size(values[-1]))
+        fitting = max(1, _GOAL_BYTES // pair_bytes)
+        most = _MOST_TEXT_PAIRS if type(keys[0]) is str else _MOST_PAIRS
+        self.block_pairs = min(fitting, 8 * self.block_pairs, most)
+
+
+def as_pair(pair: Any) -> tuple[Any, Any]:
+    """Return a key and a value. A pattern, unlike unpacking, refuses a two-letter string."""
+    match pair:
+        case (key, value):
+            return key, value
+    raise NotAPair("yielded", short(pair))
+
+
+def output_of(returned: Any) -> Iterable[Any]:
+    """Return the pairs that a function returned."""
+    if returned is None:
+        return ()
+    if isinstance(returned, str | bytes | dict) or not isinstance(returned, Iterable):
+        raise NotAPair("returned", short(returned))
+    return returned
+
+
+def _unfused(function: Callable[..., Any] | None, items: Iterator[Any], *more: Any) -> Fill:
+    if function is None:
+        return partial(_gather, items)
+    calls = map if inspect.isgeneratorfunction(function) else _checked_calls
+    return partial(_gather, chain.from_iterable(calls(function, items, *more)))
+
+
+def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Iterator[Any]:
+    # Not map(): it would take a StopIteration from the function for the end of the input.
+    for arguments in zip(*columns, strict=False):
+        returned = function(*arguments)
+        yield returned if type(returned) is list else output_of(returned)
+
+
+def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:
+    """Append the keys, and return them with the values as they were when emitted."""
+    pairs = islice(all_pairs, wanted)
+    for pair in pairs:
+        key, first = as_pair(pair)
+        keys.append(key)
+        break
+    else:
+        return keys, [], False
+    constant = first if type(first) in ATOMS and type(first) is not str else _UNSET
+    first = copy_of(first)
+    # Counting jobs emit one value over and over, so that case touches only the keys.
+    for pair in pairs:
+        try:
+            key, value = pair
+        except (TypeError, ValueError):
+            break
+        if value is not constant:
+            break
+        keys.append(key)
+    else:
+        return keys, repeated(first, len(keys)), len(keys) == wanted
+    key, value = as_pair(pair)
+    values = [first] * len(keys) + [copy_of(value)]
+    keys.append(key)
+    atoms = ATOMS
+    for pair in pairs:
+        match pair:
+            case (key, value):
+                keys.append(key)
+                values.append(value if type(value) in atoms else copy_of(value))
+            case _:
+                as_pair(pair)
+    return keys, values, len(keys) == wanted

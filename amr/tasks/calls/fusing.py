@@ -1,0 +1,108 @@
+"""Runs a map's generator function as one that fills two lists.
+
+Making a generator, resuming it and unpacking its pair cost more than a typical map's own work. The
+generator is the definition: whatever `yields` declines runs as it was written.
+"""
+
+import builtins
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from inspect import CO_GENERATOR
+from itertools import islice
+from operator import length_hint
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from amr.model.columns import Column
+from amr.model.copies import ATOMS, copy_of
+from amr.records.values.columns import Values, repeated
+from amr.tasks.calls.recompiling import recompiled
+from amr.tasks.calls.words import words_in
+from amr.tasks.calls.yields import Appending
+
+Filled = tuple[Column, list[Any] | Values, bool]
+"""Keys, their values, and whether more may follow."""
+Fill = Callable[[list[Any], int], Filled]
+"""Appends about so many keys, or texts that hold them, to a list, and returns the pairs."""
+
+_MOST_STRIDE = 256
+"""Python keeps the numbers up to here ready, so counting down from it allocates nothing."""
+
+
+class _Out:
+    """All that the rewritten function uses beside the user's own names."""
+
+    __slots__ = ("atoms", "failure", "keys", "list", "room", "str", "stride", "values")
+    keys: builtins.list[Any]
+    values: builtins.list[Any]
+    room: int
+    stride: int
+
+    def __init__(self) -> None:
+        self.atoms, self.list, self.str = ATOMS, list, str
+        self.failure: Exception | None = None
+
+    def snapshot(self, value: Any) -> Any:
+        try:
+            return copy_of(value)
+        except Exception as error:
+            # Raised here, it could be swallowed by a `try` of the user's, and a pair be lost.
+            self.failure, self.room = self.failure or error, 0
+
+
+def fused(function: object, items: Iterator[Any]) -> Fill | None:
+    """Return what gathers the pairs of `function(item)` for each item of a list, if it can."""
+    plain = function.__func__ if isinstance(function, MethodType) else function
+    if not isinstance(plain, FunctionType) or not plain.__code__.co_flags & CO_GENERATOR:
+        return None
+    if plain.__code__.co_argcount < 1 + isinstance(function, MethodType):
+        return None  # The record would land in an added parameter, and hide the wrong signature.
+    code, form = _rewritten(plain.__code__, plain.__code__.co_filename)
+    if code is None:
+        return None
+    out = _Out()
+    defaults = (*(plain.__defaults__ or ()), out, type, len)
+    copied = FunctionType(code, plain.__globals__, None, defaults, plain.__closure__)
+    copied.__kwdefaults__ = plain.__kwdefaults__
+    call = MethodType(copied, function.__self__) if isinstance(function, MethodType) else copied
+    steps = (_with_pauses if code.co_flags & CO_GENERATOR else _straight)(call, items, out)
+    return partial(_fill, steps, out, form)
+
+
+@lru_cache(maxsize=16)
+def _rewritten(code: CodeType, _file: str) -> tuple[CodeType | None, Appending]:
+    """Code of two files may compare equal, so the file is part of the cache's key."""
+    appending = Appending()
+    return recompiled(code, appending.rewrite), appending
+
+
+def _fill(
+    steps: Iterator[None], out: _Out, form: Appending, keys: list[Any], wanted: int
+) -> Filled:
+    out.keys, out.values, out.room, out.stride = keys, [], wanted, min(wanted, _MOST_STRIDE)
+    goes_on = next(steps, False) is None
+    if out.failure is not None:
+        raise out.failure
+    if form.constant is None:
+        return keys, out.values, goes_on
+    column = words_in(keys) if form.defers_split else keys
+    return column, repeated(form.constant.value, len(column)), goes_on
+
+
+def _straight(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:
+    while length_hint(items):
+        for item in islice(items, out.stride):
+            call(item)
+            if out.failure:
+                break
+        if len(out.keys) >= out.room:
+            yield
+
+
+def _with_pauses(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:
+    for item in items:
+        for _ in call(item):
+            if len(out.keys) >= out.room:
+                yield
+        if len(out.keys) >= out.room:
+            yield

@@ -1,0 +1,1 @@
+"""The map side: from a split to sorted batches."""

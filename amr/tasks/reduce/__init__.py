@@ -1,0 +1,1 @@
+"""The reduce side: from segments to output."""

@@ -1,0 +1,91 @@
+"""One reduce attempt: from the committed segments of a partition to its part of the output."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+from amr.model.context import Pulse, entered
+from amr.records.batch import Batch
+from amr.records.frames import Header
+from amr.records.grouping import Groups
+from amr.report.measurements import PartitionLoad
+from amr.tasks.part_output import write_part
+from amr.tasks.reduce.paging import whole_groups
+from amr.tasks.reduce.reduction import Reduction, Whole
+from amr.tasks.reduce.secondary_sort import with_ranks, without_ranks
+from amr.tasks.reduce.sorter import Sorter
+from amr.tasks.reduce.spill import opened
+from amr.tasks.shuffle.output import Send, ShuffleOutput, heaviest_rows
+from amr.tasks.shuffle.partition import Partitioner
+from amr.tasks.stage import Stage, Tally
+
+
+def run_reduce(
+    stage: Stage, partition: int, attempt: int, segments: Iterable[bytes], pulse: Pulse
+) -> Tally:
+    """Reduce sealed segments, which must come in input order."""
+    tally = Tally()
+    load = tally.loads[partition] = PartitionLoad()
+    began_s, cpu_s = time.monotonic(), time.process_time()
+    with entered(stage.scope(f"reduce-{partition}", attempt, None, tally, pulse)):
+        sorter = Sorter(stage, tally, pulse)
+        groups = whole_groups(_in_order(stage, sorter, segments), stage, sorter.alike)
+        output = Reduction(stage, tally, pulse).run(_measured(groups, stage, tally, load, pulse))
+        write_part(stage, "r", partition, attempt, output, tally)
+    tally.counters["reduce_input_groups"] = load.groups
+    load.cpu_seconds = time.process_time() - cpu_s
+    load.reduce_seconds = time.monotonic() - began_s - load.sort_seconds
+    return tally
+
+
+def run_merge(
+    stage: Stage,
+    partitioner: Partitioner,
+    task: tuple[int, int],
+    segments: Iterable[bytes],
+    header: Header,
+    send: Send,
+    pulse: Pulse,
+) -> Tally:
+    """Combine a reducer's share of the hot keys, and send it on. `task` is (partition, attempt)."""
+    tally = Tally()
+    with entered(stage.scope(f"merge-{task[0]}", task[1], None, tally, pulse)):
+        sorter = Sorter(stage, tally, pulse)
+        output = ShuffleOutput(stage, partitioner, header, send, tally)
+        for block in _in_order(stage, sorter, segments):
+            output.forward(sorter.combine(Groups.of_sorted(block)))
+    return tally
+
+
+def _in_order(stage: Stage, sorter: Sorter, segments: Iterable[bytes]) -> Iterator[Batch]:
+    order_by = stage.job.order_by
+    for segment in segments:
+        if order_by is not None:
+            sorter.add(with_ranks(opened(segment), order_by))
+        elif stage.combines:
+            sorter.add(opened(segment))
+        else:
+            sorter.add_sealed(segment)
+    yield from sorter.blocks() if order_by is None else map(without_ranks, sorter.blocks())
+
+
+def _measured(
+    groups: Iterator[Whole], stage: Stage, tally: Tally, load: PartitionLoad, pulse: Pulse
+) -> Iterator[Whole]:
+    kept = stage.options.reducers + 1
+    while True:
+        began_s = time.monotonic()
+        whole = next(groups, None)
+        load.sort_seconds += time.monotonic() - began_s
+        pulse.beats += 1
+        if whole is None:
+            return
+        weights = [whole.weight] if not isinstance(whole, Batch) else _heaviest(whole, kept)
+        load.largest_groups = sorted(load.largest_groups + weights, reverse=True)[:kept]
+        load.groups += len(whole) if isinstance(whole, Batch) else 1
+        tally.counters["reduce_input_records"] += len(whole.values)
+        yield whole
+
+
+def _heaviest(batch: Batch, count: int) -> list[int]:
+    weights = batch.row_weights
+    return list(weights[heaviest_rows(weights, count)].tolist())

@@ -1,0 +1,167 @@
+"""Takes batches and gives them back in key order, within `memory`. Values keep their order.
+
+A full buffer is combined if the job allows, and then written out as a sorted run. Arrow has no
+k-way merge, so runs are merged a round at a time: load a block of each, cut them all at the least
+last key, and sort what lies before the cut.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from amr.model.context import Pulse
+from amr.records.batch import Batch
+from amr.records.frames import Header, unseal
+from amr.records.grouping import Groups, sort
+from amr.tasks.combine.combining import Combining
+from amr.tasks.reduce.spill import Place, SpillFile, opened
+from amr.tasks.stage import Stage, Tally
+
+_MOST_FAN_IN = 64
+_LEAST_FAN_IN = 8
+
+
+class _Run:
+    """Sorted blocks on disk, and the rows of them that are loaded."""
+
+    def __init__(self, file: SpillFile, blocks: Iterable[Batch] = ()) -> None:
+        self._file = file
+        self.unread: deque[Place] = deque(file.write(blocks))
+        self.loaded: list[Batch] = []
+
+    def load(self, size_bytes: int) -> None:
+        while self.unread and sum(batch.size_bytes for batch in self.loaded) < size_bytes:
+            self.loaded.append(self._file.read(self.unread.popleft()))
+
+    def last_key(self) -> bytes:
+        return self.loaded[-1].key_at(len(self.loaded[-1]) - 1)
+
+    def take_below(self, key: bytes, inclusive: bool) -> list[Batch]:
+        taken, left = [], []
+        for batch in self.loaded:
+            rows = batch.rows_below(key, inclusive=inclusive)
+            taken += [batch.slice(0, rows)] if rows else []
+            if rows < len(batch):
+                left.append(batch.slice(rows, len(batch)) if rows else batch)
+        self.loaded = left
+        return taken
+
+
+class Sorter:
+    """Call `add`, or else `add_sealed`, for each batch, then read `blocks` once."""
+
+    def __init__(self, stage: Stage, tally: Tally, pulse: Pulse) -> None:
+        self._stage = stage
+        self._counters = tally.counters
+        self._pulse = pulse
+        self._combining = Combining(stage, tally, pulse)
+        self._held: list[Batch] = []
+        self._sealed: list[tuple[Header, bytes]] = []
+        self._spilled_last: Header | None = None
+        self._held_bytes = 0
+        self._file: SpillFile | None = None
+        self._runs: list[_Run] = []
+
+    def add(self, batch: Batch) -> None:
+        """Take a batch. Of equal keys, those added first come out first."""
+        self._pulse.beats += 1
+        self._held.append(batch)
+        self._held_bytes += batch.size_bytes
+        if self._held_bytes < self._stage.buffer_bytes:
+            return
+        self._held_bytes = 0
+        batch = self._sorted(self._held)
+        if self._combining.pays(groups := Groups.of_sorted(batch), None):
+            batch = self.combine(groups)
+        del groups
+        if batch.size_bytes >= self._stage.buffer_bytes // 4:
+            self._spill(batch)
+        elif len(batch):
+            self._held, self._held_bytes = [batch], batch.size_bytes
+
+    def add_sealed(self, segment: bytes) -> None:
+        """Take a segment that will not be combined. It is sorted already, so it spills unopened."""
+        self._pulse.beats += 1
+        header, _ = unseal(segment)
+        self._sealed.append((header, segment))
+        self._held_bytes += header.size_bytes
+        if self._held_bytes < self._stage.buffer_bytes:
+            return
+        file = self._file = self._file or SpillFile(self._stage.scratch)
+        for header, segment in self._sealed:
+            last, self._spilled_last = self._spilled_last, header
+            if not last or (last.attempt, last.sorted_since) != (
+                header.attempt,
+                header.sorted_since,
+            ):
+                self._runs.append(_Run(file))
+            self._runs[-1].unread.append(file.append(segment))
+            self._counters["spilled_records"] += header.records
+        self._sealed.clear()
+
+    def blocks(self) -> Iterator[Batch]:
+        """Yield everything in key order. A key's values may go on in the next block."""
+        self._held += [opened(segment) for _, segment in self._sealed]
+        self._sealed.clear()
+        if self._held and not self._runs:
+            yield from self._sorted(self._held).blocks(self._stage.block_bytes)
+        elif self._held:
+            self._spill(self._sorted(self._held))
+        runs, self._runs, self._file = self._runs, [], None
+        fitting = self._stage.options.memory_bytes // (2 * self._stage.block_bytes)
+        fan_in = min(max(fitting, _LEAST_FAN_IN), _MOST_FAN_IN)
+        while len(runs) > fan_in:
+            runs = self._fewer(runs, fan_in)
+        yield from self._merge(runs)
+
+    def combine(self, groups: Groups) -> Batch:
+        """Run the combiner on the reduce side, and count it."""
+        combined = self._combining.run(groups)
+        if len(combined) > len(groups):  # A new key may belong to another partition.
+            return groups.in_order()
+        combined = combined.without_empty_rows()
+        self._counters["reduce_combine_input_records"] += len(groups.values)
+        self._counters["reduce_combine_output_records"] += combined.records
+        return combined
+
+    def alike(self, batches: list[Batch]) -> list[Batch]:
+        """Turn raw values into states if any batch holds states, as only like can be merged."""
+        if len({batch.combined for batch in batches}) > 1:
+            batches[:] = [
+                b if b.combined else self.combine(Groups.of_sorted(sort(b))) for b in batches
+            ]
+        return batches
+
+    def _sorted(self, batches: list[Batch]) -> Batch:
+        self._pulse.beats += 1
+        return sort(Batch.drain(self.alike(batches)))
+
+    def _spill(self, batch: Batch) -> None:
+        self._file = self._file or SpillFile(self._stage.scratch)
+        self._runs.append(_Run(self._file, self._counted(batch.blocks(self._stage.block_bytes))))
+
+    def _counted(self, blocks: Iterable[Batch]) -> Iterator[Batch]:
+        for block in blocks:
+            self._counters["spilled_records"] += block.records
+            self._pulse.beats += 1
+            yield block
+
+    def _fewer(self, runs: list[_Run], fan_in: int) -> list[_Run]:
+        """Merge neighbouring runs, but no more of them than it takes to leave `fan_in`."""
+        file, merged = SpillFile(self._stage.scratch), list[_Run]()
+        while len(runs) > 1 and (excess := len(merged) + len(runs) - fan_in) > 0:
+            size = min(fan_in, excess + 1)
+            merged.append(_Run(file, self._counted(self._merge(runs[:size]))))
+            runs = runs[size:]
+        return merged + runs
+
+    def _merge(self, runs: list[_Run]) -> Iterator[Batch]:
+        while runs := [run for run in runs if run.loaded or run.unread]:
+            for run in runs:
+                run.load(self._stage.block_bytes // 2)
+            open_runs = [run for run in runs if run.unread]
+            limiting = min(open_runs, key=_Run.last_key) if open_runs else runs[-1]
+            cut = limiting.last_key() if open_runs else max(map(_Run.last_key, runs))
+            # The limiting run may hold more of the cut key, which comes before later runs' share.
+            last = runs.index(limiting)
+            parts = [b for n, run in enumerate(runs) for b in run.take_below(cut, n <= last)]
+            yield from self._sorted(parts).blocks(self._stage.block_bytes)

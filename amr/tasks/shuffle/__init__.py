@@ -1,0 +1,1 @@
+"""Which reducer gets a key, and the segments that carry it there."""

@@ -1,0 +1,124 @@
+import pytest
+
+import amr
+from amr.lab.sweeps.comparison import compare
+
+SUM = amr.Job(reduce=amr.Sum())
+SMALL = {"mappers": 1, "reducers": 2}
+
+
+@pytest.fixture
+async def engine():
+    async with amr.Engine(**SMALL) as engine:
+        yield engine
+
+
+async def test_a_grid_runs_every_combination_in_rounds():
+    calls = []
+    table = await compare(
+        SUM,
+        {"few": amr.zipf(5000, keys=10), "many": amr.zipf(5000, keys=1000)},
+        combine=["off", "node"],
+        network="100MB/s",
+        repeat=2,
+        progress=lambda *call: calls.append(call),
+        **SMALL,
+    )
+    assert [(row["source"], row["combine"]) for row in table.rows] == [
+        (source, combine) for source in ("few", "many") for combine in ("off", "node")
+    ]
+    assert calls == [(done, 8) for done in range(9)]
+    off, node = table.rows[:2]
+    assert [report["counters"]["shuffle_records"] for report in off["reports"]] == [5000, 5000]
+    assert [report["counters"]["shuffle_records"] for report in node["reports"]] == [10, 10]
+    assert node["wire_bytes"] < off["wire_bytes"]
+
+
+async def test_every_run_gets_all_the_records_of_an_iterator(engine):
+    def reused():
+        pair = ["key", 0]
+        for pair[1] in range(5):
+            yield pair
+
+    async def drawn():
+        for number in range(5):
+            yield "key", number
+
+    table = await compare(
+        amr.Job(map=lambda pair: [(pair[1], 1)], reduce=amr.Sum()),
+        {"plain": reused(), "async": drawn()},
+        engine=engine,
+        repeat=2,
+    )
+    groups = [r["counters"]["reduce_input_groups"] for row in table.rows for r in row["reports"]]
+    assert groups == [5] * 4
+
+
+async def test_an_iterator_inside_another_input_is_repeated_too(engine):
+    sources = {
+        "union": amr.union(few=[0], many=amr.union(inner=iter(range(50)))),
+        "splits": amr.splits([0], iter(range(50))),
+    }
+    job = amr.Job(map=lambda record: [("records", 1)], reduce=amr.Sum())
+    table = await compare(job, sources, engine=engine, repeat=2, check=False)
+    read = [r["counters"]["map_input_records"] for row in table.rows for r in row["reports"]]
+    assert read == [51] * 4
+
+
+async def test_a_source_that_runs_dry_is_refused(engine):
+    class Once(amr.Source):
+        def __init__(self):
+            self.parts = iter(["key"])
+
+        def splits(self):
+            return self.parts
+
+        def read(self, split):
+            yield split, 1
+
+    with pytest.raises(amr.InputError, match="none to a later one"):
+        await compare(SUM, Once(), engine=engine, repeat=2, check=False)
+
+
+async def test_settings_that_disagree_fail_unless_the_check_is_off(engine):
+    job = amr.Job(map=lambda word: [(word, amr.context().params["n"])])
+    grid = {"engine": engine, "params": [{"n": 1}, {"n": 2}]}
+    with pytest.raises(amr.AmrError, match=r"params=\{'n': 1\}\) gave the pair \('a', 1\)"):
+        await compare(job, ["a"], **grid)
+    assert len((await compare(job, ["a"], check=False, **grid)).rows) == 2
+
+
+async def test_jobs_may_differ_and_a_failure_names_its_setting(engine):
+    jobs = {"sum": SUM, "count": amr.Job(reduce=amr.Count()), "bad": amr.Job(map=lambda r: 1 / 0)}
+    with pytest.raises(amr.TaskError, match="The setting was: job=bad"):
+        await compare(jobs, [("a", 5)], engine=engine)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"combine": ["off", "nod"]}, "Did you mean 'node'"),
+        ({"combin": ["off"]}, "no option 'combin'"),
+        ({"network": []}, "network is empty"),
+        ({"repeat": 0}, "repeat=0"),
+        ({"output": "out"}, "keeps no output"),
+        ({"mappers": range(1, 1000), "reducers": range(1000)}, "Vary less"),
+    ],
+)
+async def test_a_wrong_grid_is_refused_before_any_run(arguments, words):
+    with pytest.raises(amr.UsageError, match=words):
+        await compare(SUM, [], progress=pytest.fail, **arguments)
+
+
+async def test_a_tuple_is_varied_and_every_setting_is_checked_before_any_run(engine):
+    runs = []
+    with pytest.raises(amr.UsageError, match=r"(?s)needs an aggregator.*partition=spread"):
+        await amr.compare(
+            amr.Job(),
+            [(1, 2)],
+            partition=("hash", "spread"),
+            retry_on=(OSError, EOFError),
+            engine=engine,
+            progress=lambda *done: runs.append(done),
+        )
+    assert runs == []

@@ -1,0 +1,255 @@
+"""The same jobs on real Spark, with two executors that are processes of their own."""
+
+import asyncio
+import os
+import random
+import re
+import runpy
+import shutil
+import time
+from collections import Counter, namedtuple
+from pathlib import Path
+
+import psutil
+import pytest
+
+import amr
+from amr.spark import SparkEngine
+from amr.spark.engine import _check_flows
+from amr.spark.records import Account
+from tests.support.examples import EXAMPLES, example
+
+pytestmark = [pytest.mark.spark, pytest.mark.xdist_group("spark")]
+
+Point = namedtuple("Point", "x y")
+LINES = [
+    " ".join(random.Random(n).choices(["the", *"abcdefghij"], [20, *range(1, 11)], k=8))
+    for n in range(600)
+]
+COUNTS = Counter(" ".join(LINES).split())
+
+
+def words(line):
+    amr.counter("lines", "read").increment()
+    for word in line.split():
+        yield word, 1
+
+
+WORD_COUNT = amr.Job(map=words, reduce=amr.Sum())
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    pytest.importorskip("pyspark", reason='PySpark is absent: pip install "amr-engine[spark]"')
+    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+        pytest.skip("Java is absent, and Spark needs version 17 or later")
+    from scripts.spark_speed import local_cluster
+
+    quick_start = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    with local_cluster(tmp_path_factory.mktemp("spark"), quick_start) as session:
+        yield session
+
+
+@pytest.fixture(scope="module")
+def spark(session):
+    return SparkEngine(session, mappers=2, reducers=2)
+
+
+@pytest.fixture(scope="module")
+def local():
+    with amr.Engine(mappers=2, reducers=2) as engine:
+        yield engine
+
+
+@pytest.fixture
+def text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in.txt").write_text("\n".join(LINES))
+    return "in.txt"
+
+
+def parts(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("part-*")}
+
+
+def test_parts_counters_and_report_are_those_of_the_local_engine(spark, local, text):
+    options = {"combine": "task", "split_size": 2000, "reducers": 3}
+    ours = local.run_sync(WORD_COUNT, text, output="local", **options)
+    theirs = spark.run_sync(WORD_COUNT, text, output="spark", **options)
+    assert parts("spark") == parts("local") != {}
+    framing = {"shuffle_wire_bytes": None}
+    assert {**theirs.counters, **framing} == {**ours.counters, **framing}
+    report = amr.Report.load("spark")
+    assert report["user_counters"] == {"lines": {"read": len(LINES)}}
+    assert sum(map(sum, report["traffic"])) == theirs.counters["shuffle_wire_bytes"] > 0
+    assert report["skew"]["hot_keys"][0] == ["the", COUNTS["the"]]
+    assert sorted(os.listdir()) == ["in.txt", "local", "spark"]
+
+
+def test_values_keep_their_types_and_input_order_through_spills(spark):
+    records = [(Point(n % 3, 1.0 if n % 2 else 1), Point(n, str(n))) for n in range(6000)]
+    job = amr.Job(reduce=lambda key, values: [(key, list(values))])
+    result = spark.run_sync(job, iter(records), memory="64kB", split_size="20kB")
+    assert result.to_dict() == {(x, 1): [v for k, v in records if k.x == x] for x in range(3)}
+    assert type(result.pairs[0][1][0]) is Point
+    assert result.counters["spilled_records"] > 0
+
+
+def test_a_chain_that_spreads_and_then_sorts_stays_out_of_the_driver(
+    spark, session, text, monkeypatch
+):
+    from amr.spark import engine
+
+    collected = []
+
+    async def collect(*arguments, real=engine.collect):
+        collected.extend(records := await real(*arguments))
+        return records
+
+    monkeypatch.setattr(engine, "collect", collect)
+    by_count = amr.Job(map=lambda pair: [((pair[1], pair[0]), None)], partition="range")
+    job = WORD_COUNT.then(by_count, partition="range")
+    result = spark.run_sync(job, text, partition="spread", combine="off", output="out")
+    lines = b"".join(data for _, data in sorted(parts("out").items())).decode().splitlines()
+    assert lines == [f'[{n}, "{word}"]' for n, word in sorted((n, w) for w, n in COUNTS.items())]
+    assert result.report["stages"][0]["skew"]["imbalance"] < 1.1
+    assert collected and not any(isinstance(record, engine.Piece) for record in collected)
+    assert session.sparkContext._jsc.getPersistentRDDs().isEmpty()
+
+
+def test_a_map_only_job_over_a_union_and_empty_input(spark, text):
+    job = amr.Job(map=lambda named: [(named[0], 1)])
+    source = amr.union(file=amr.text(text), none=amr.splits([]), listed=["x", "y"])
+    assert Counter(
+        dict(
+            spark.run_sync(
+                job.then(amr.Job(reduce=amr.Sum()), reducers=1), source, reducers=0
+            ).pairs
+        )
+    ) == {"file": 600, "listed": 2}
+    assert spark.run_sync(WORD_COUNT, []).pairs == []
+
+
+def test_a_task_that_fails_once_counts_once(spark, text):
+    def dying(line):
+        yield from words(line)
+        if amr.context().attempt == 1 and line == LINES[300]:
+            os._exit(1)
+
+    def raising(word, counts):
+        if amr.context().attempt == 1 and word == "the":
+            raise OSError("once")
+        yield word, sum(counts)
+
+    result = spark.run_sync(amr.Job(map=dying, reduce=raising), text, output="out")
+    lines = b"".join(parts("out").values()).decode().splitlines()
+    assert sorted(lines) == sorted(f"{word}\t{count}" for word, count in COUNTS.items())
+    assert result.report["user_counters"] == {"lines": {"read": len(LINES)}}
+    assert result.counters["failed_attempts"] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("word_count", "in.txt"),
+        ("inverted_index", "in.txt"),
+        ("top_words:exact", "in.txt"),
+        ("cooccurrence:stripes", "in.txt"),
+        ("mean_temperature", "weather"),
+        ("record_quality", "weather"),
+        ("sessions", "clicks"),
+        ("join", [Path("patents"), Path("citations")]),
+        ("max_temperature", "weather"),
+        ("patents_by_country", "patents"),
+    ],
+)
+def test_examples_give_the_local_answer(spark, local, text, name, source):
+    for file, lines in {
+        "weather": (f"{'0' * 15}{1950 + n % 2}{'0' * 68}{n:+05}{n % 3}" for n in range(99)),
+        "clicks": ["user,time", *(f"u{n % 5},{n * 7919 % 50_000}" for n in range(400))],
+        "patents": (f"{n};;;;country{n % 3}" for n in range(50)),
+        "citations": (f"{n};{n % 60}" for n in range(400)),
+    }.items():
+        Path(file).write_text("\n".join(lines))
+    ours, theirs = (e.run_sync(example(name), source, split_size=2000) for e in (local, spark))
+    assert theirs.pairs == ours.pairs != []
+    assert theirs.report["user_counters"] == ours.report["user_counters"]
+
+
+def test_pagerank_gives_the_local_ranks(spark, local):
+    pagerank = runpy.run_path(str(EXAMPLES / "pagerank.py"))["pagerank"]
+    edges = ["1 2", "2 3", "3 1", "1 3"]
+    ours, theirs = (asyncio.run(pagerank(engine, edges, 0.1)) for engine in (local, spark))
+    assert theirs == pytest.approx(ours)
+    assert len(set(ours.values())) > 1
+
+
+def test_an_error_is_amrs_own_and_leaves_no_output(spark, text):
+    with pytest.raises(amr.TaskError, match=r"in\.txt, line 1\b.*ZeroDivisionError") as caught:
+        spark.run_sync(amr.Job(map=lambda line: 1 / 0), text, output="out")
+    assert "java" not in str(caught.value).lower()
+    assert os.listdir() == ["in.txt"]
+
+
+def test_cancelling_stops_the_tasks(spark, session, text):
+    def stuck(line):
+        Path("started").touch()
+        time.sleep(600)
+
+    async def watch():
+        async with spark.start(amr.Job(map=stuck), text, output="out") as run:
+            async for event in run.events():
+                events.append(event)
+                if os.path.exists("started"):
+                    break
+
+    events = []
+    asyncio.run(watch())
+    assert isinstance(events[-1], amr.Progress)
+    assert session.sparkContext.statusTracker().getActiveJobsIds() == []
+    assert sorted(os.listdir()) == ["in.txt", "started"]
+    assert spark.run_sync(WORD_COUNT, text).to_dict() == COUNTS
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"network": "1Gbit/s"},
+        {"faults": [amr.testing.Kill("reducer-0")]},
+        {"max_attempts": 2},
+        {"retry_on": OSError},
+        {"task_timeout": 5},
+    ],
+)
+def test_what_spark_cannot_honour_is_refused_by_name(spark, option):
+    with pytest.raises(amr.UsageError, match=f"SparkEngine cannot honour the option {min(option)}"):
+        spark.run_sync(WORD_COUNT, LINES, **option)
+
+
+def test_something_else_than_a_session_is_refused():
+    with pytest.raises(amr.UsageError, match="needs a running SparkSession"):
+        SparkEngine("local[2]")
+
+
+def test_a_task_that_differs_on_its_second_run_is_caught():
+    flow = ("map-0", "reduce-1")
+    sender = Account(sent={flow: 7}, loaded={"part-r-00000": 3})
+    _check_flows([sender, Account(received={flow: 7})], {"part-r-00000": 3})
+    with pytest.raises(amr.WorkerLost, match="map-0 again"):
+        _check_flows([sender, Account(received={flow: 8})], {})
+    with pytest.raises(amr.WorkerLost, match="part-r-00000 again"):
+        _check_flows([sender, Account(received={flow: 7})], {"part-r-00000": 4})
+
+
+def test_the_test_cluster_listens_on_loopback_only(session):
+    java = psutil.Process(session.sparkContext._gateway.proc.pid)
+    sockets = [s for p in (java, *java.children(recursive=True)) for s in p.net_connections()]
+    addresses = {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"}
+    assert addresses and addresses <= {"127.0.0.1", "::1"}
+
+
+def test_the_code_in_the_manual_runs(session):
+    page = (Path(__file__).parents[2] / "docs" / "spark.md").read_text()
+    names = {"__name__": "__main__"}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert names["result"].counters["map_input_records"] == 2

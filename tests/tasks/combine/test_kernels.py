@@ -1,0 +1,76 @@
+"""Kernels and shortcuts against the plain definitions of the aggregators."""
+
+import math
+from datetime import timedelta
+from decimal import Decimal
+from functools import reduce
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import amr
+from amr.model.aggregators import state_of
+from amr.records.values.columns import Values
+from amr.tasks.combine import kernels
+
+NUMBERS = [
+    st.integers(-9, 9),
+    st.sampled_from([2**53 + 1, 2**62, -(2**63), 2**70]),
+    st.sampled_from([0.5, -2.25, 1e9, math.nan, math.inf, -math.inf]),
+    st.booleans(),
+]
+parts = st.one_of([st.lists(n | st.none(), min_size=1, max_size=4) for n in NUMBERS])
+
+
+def one_state(aggregator, values, combined):
+    marks = kernels.Marks(np.zeros(len(values), np.intp), np.array([len(values)]))
+    if (states := kernels.fold(aggregator, values, marks, combined)) is not None:
+        return states
+    items = values.to_list()
+    return Values.of([reduce(aggregator.merge, items) if combined else state_of(aggregator, items)])
+
+
+@pytest.mark.parametrize("kind", [amr.Sum, amr.Count, amr.Min, amr.Max, amr.Mean, amr.Variance])
+@settings(max_examples=80)
+@given(st.lists(parts, min_size=1, max_size=3))
+def test_kernels_agree_with_the_definitions(kind, splits):
+    aggregator, values = kind(), [value for split in splits for value in split]
+    expected = aggregator.finish(reduce(aggregator.merge, map(aggregator.start, values)))
+    states = Values.concat([one_state(aggregator, Values.of(split), False) for split in splits])
+    result = aggregator.finish(one_state(aggregator, states, True).to_list()[0])
+    if isinstance(expected, float):
+        scale = max([abs(v) for v in values if v and math.isfinite(v)], default=0)
+        assert result == pytest.approx(expected, rel=1e-9, abs=1e-12 * scale, nan_ok=True)
+    else:
+        assert result == expected
+
+
+@pytest.mark.parametrize("combine", ["off", "task"])
+@pytest.mark.parametrize("value", [timedelta(1), Decimal("0.1"), 2**70])
+def test_a_mean_skips_none_beside_any_type(engine, combine, value):
+    source = amr.splits([("other", 1.5), ("k", None)], [("k", value)])
+    result = engine.run_sync(amr.Job(reduce=amr.Mean()), source, combine=combine, reducers=1)
+    assert repr(result.to_dict()["k"]) == repr(value / 1)
+
+
+def test_top_within_fields_ranks_each_value_once():
+    ranked = []
+    top = amr.Top(50, key=lambda n: ranked.append(n) or n)
+    state = state_of(amr.Fields(n=top), [{"n": n} for n in range(200)])
+    assert state == (list(range(199, 149, -1)),)
+    assert len(ranked) == 200
+
+
+@pytest.mark.parametrize("combine", ["off", "node"])
+@pytest.mark.parametrize("constants", [[1, 1], [0], [-3, 2], [1, True], [1, 0.5], [2**62, 2**62]])
+@pytest.mark.parametrize("kind", [amr.Sum, amr.Count, amr.Min, amr.Mean])
+def test_a_constant_value_counts_like_any_other(kind, constants, combine):
+    splits = [[(key, constant) for key in "abacab" * 9] for constant in constants]
+    expected = {}
+    for key in "abc":
+        values = [value for split in splits for other, value in split if other == key]
+        expected[key] = kind().finish(reduce(kind().merge, map(kind().start, values)))
+    engine = amr.testing.InlineEngine(mappers=1, combine=combine)
+    assert engine.run_sync(amr.Job(reduce=kind()), amr.splits(*splits)).to_dict() == expected
