@@ -1,5 +1,7 @@
 """Writes pairs as Parquet. A column's type is the narrowest that holds every value exactly."""
 
+from __future__ import annotations
+
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -7,29 +9,32 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import reduce
 from itertools import accumulate, chain
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from amr.formats.text.spelling import Unwritable, bounded_levels, simplified
 from amr.model.columns import Column, Pairs
 from amr.model.context import beat
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 PARQUET_CODECS = {None: "snappy", "gz": "gzip", "zst": "zstd"}
 
 _ROW_GROUP_BYTES = 16 << 20
 _MOST_NESTING = 30  # Parquet readers refuse schemas not much deeper.
 _KINDS = (bool, int, float, str, bytes, datetime, date, time, timedelta, Decimal, list, tuple, dict)
-_USE_JSON = 'Use format="jsonl".'
+_USE_JSON = 'Emit it as text, or use format="jsonl" if it holds no bytes, dates or decimals.'
 
 
 class ParquetPart:
-    """Holds blocks back until the last one has had its say in the columns' types."""
+    """Keeps a part's blocks in a scratch file, as the last one may still widen the types."""
 
     def __init__(self, scratch_folder: str | None) -> None:
         import pyarrow as pa
 
         self.schema = pa.schema({"key": pa.null(), "value": pa.null()})
         self._held = tempfile.SpooledTemporaryFile(_ROW_GROUP_BYTES, dir=scratch_folder)  # noqa: SIM115
-        self._blocks: list[tuple[Any, int]] = []
+        self._blocks: list[tuple[pa.Schema, int]] = []
 
     def add(self, pairs: Pairs) -> None:
         """Take in one block."""
@@ -42,7 +47,7 @@ class ParquetPart:
         self.schema = common_schema([self.schema, batch.schema])
         self._blocks.append((batch.schema, self._held.write(batch.serialize())))
 
-    def batches(self) -> Iterator[Any]:
+    def batches(self) -> Iterator[pa.RecordBatch]:
         """Yield the blocks taken in."""
         import pyarrow as pa
 
@@ -55,7 +60,9 @@ class ParquetPart:
         self._held.close()
 
 
-def write_parquet(file: BinaryIO, schema: Any, batches: Iterable[Any], codec: str | None) -> None:
+def write_parquet(
+    file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch], codec: str | None
+) -> None:
     """Write batches, widened to one schema, in row groups of a bounded size."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -63,11 +70,8 @@ def write_parquet(file: BinaryIO, schema: Any, batches: Iterable[Any], codec: st
     with pq.ParquetWriter(file, schema, compression=PARQUET_CODECS[codec]) as writer:
         group, size_bytes = [], 0
         for batch in batches:
-            try:
-                group.append(batch.cast(schema))
-            except pa.ArrowInvalid as error:
-                reason = f"cannot be the type of all the pairs: {error}"
-                raise Unwritable(str(schema.types), reason, _USE_JSON) from None
+            columns = list(map(_widened, batch.columns, schema.types))
+            group.append(pa.record_batch(columns, schema=schema))
             size_bytes += batch.nbytes
             if size_bytes >= _ROW_GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(group))
@@ -77,14 +81,34 @@ def write_parquet(file: BinaryIO, schema: Any, batches: Iterable[Any], codec: st
             writer.write_table(pa.Table.from_batches(group))
 
 
-def common_schema(schemas: Iterable[Any]) -> Any:
+def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Return the schema that holds the values of all these."""
     import pyarrow as pa
 
     return pa.schema(reduce(_common_type, map(pa.struct, schemas)))
 
 
-def _common_type(first: Any, second: Any) -> Any:
+def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast an array one level at a time, as Arrow's own cast breaks nested columns of nulls."""
+    import pyarrow as pa
+
+    if array.type == kind:
+        return array
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), kind)
+    if pa.types.is_struct(kind):
+        fields = [_widened(array.field(field.name), field.type) for field in kind]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=array.is_null())
+    if pa.types.is_large_list(kind):
+        ends, items = array.offsets.to_numpy(), _widened(array.values, kind.value_type)
+        return pa.LargeListArray.from_arrays(ends, items, kind, mask=array.is_null())
+    try:
+        return array.cast(kind)
+    except pa.ArrowInvalid as error:
+        raise Unwritable(str(kind), f"cannot hold all of a column: {error}", _USE_JSON) from None
+
+
+def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     import pyarrow as pa
 
     both = (first, second)
@@ -104,14 +128,15 @@ def _common_type(first: Any, second: Any) -> Any:
     raise Unwritable(str(first), f"and {str(second)!r} cannot share a Parquet column", _USE_JSON)
 
 
-def _array(items: Column, depth: int = 0) -> Any:
+def _array(items: Column, depth: int = 0) -> pa.Array:
     """Build a column by hand, as `pyarrow.array` quietly converts between mixed types."""
     import pyarrow as pa
 
     if not isinstance(items, list):
         return items
     if not set(map(type, items)) <= {*_KINDS, type(None)}:
-        items = list(map(simplified, items))
+        # pandas' NaT passes for a datetime, and stands for a missing one.
+        items = [None if type(item).__name__ == "NaTType" else simplified(item) for item in items]
     samples = dict(zip(map(type, items), items, strict=True))
     samples.pop(type(None), None)
     kinds = {_kind(sample): sample for sample in samples.values()}
@@ -136,7 +161,7 @@ def _array(items: Column, depth: int = 0) -> Any:
     return array
 
 
-def _kind(item: Any) -> type:
+def _kind(item: object) -> type:
     for kind in _KINDS:
         if isinstance(item, kind):
             return kind
@@ -144,11 +169,11 @@ def _kind(item: Any) -> type:
     raise Unwritable(item, reason, "Emit it as text or bytes.")
 
 
-def _largest(items: list[Any]) -> int:
+def _largest(items: Iterable[object]) -> int:
     return max((item for item in items if isinstance(item, int)), key=abs, default=0)
 
 
-def _nested(items: list[Any], sample: Any, depth: int) -> Any:
+def _nested(items: list[Any], sample: object, depth: int) -> pa.Array:
     import pyarrow as pa
 
     if depth > _MOST_NESTING:
@@ -163,6 +188,6 @@ def _nested(items: list[Any], sample: Any, depth: int) -> Any:
     same = all(item is None or item.keys() == names for item in items)
     if not (same and names and all(isinstance(name, str) for name in names)):
         reason = "is among dicts that do not all have the same string keys, as Parquet needs"
-        raise Unwritable(sample, reason, 'Use format="jsonl", or emit list(value.items()).')
+        raise Unwritable(sample, reason, _USE_JSON)
     fields = [_array([item and item[name] for item in items], depth) for name in names]
     return pa.StructArray.from_arrays(fields, list(names), mask=absent)

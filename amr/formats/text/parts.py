@@ -1,8 +1,10 @@
 """Turns pairs into the lines of text, JSON Lines and CSV parts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from amr.formats.text.spelling import (
     Unwritable,
@@ -14,6 +16,9 @@ from amr.formats.text.spelling import (
 )
 from amr.model.columns import Pairs
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _USE_JSON = 'Write with output=amr.Files(path, format="jsonl"), or "parquet" for bytes.'
 
 
@@ -23,10 +28,10 @@ class LineFormat:
 
     suffix: str
     header: bytes
-    encode: Callable[[Pairs], Any]
+    encode: Callable[[Pairs], memoryview]
 
 
-def text_lines(pairs: Pairs) -> Any:
+def text_lines(pairs: Pairs) -> memoryview:
     """Return `key<TAB>value` lines, with the key alone where the value is None."""
     import pyarrow.compute as pc
 
@@ -43,13 +48,13 @@ def text_lines(pairs: Pairs) -> Any:
     return content(joined(keys, b"\t", values, b"\n"))
 
 
-def json_lines(pairs: Pairs) -> Any:
+def json_lines(pairs: Pairs) -> memoryview:
     """Return a JSON object for each pair."""
     keys, values = json_texts(pairs.keys), json_texts(pairs.values)
     return content(joined(b'{"key": ', keys, b', "value": ', values, b"}\n"))
 
 
-def csv_lines(pairs: Pairs) -> Any:
+def csv_lines(pairs: Pairs) -> memoryview:
     """Return a row for each pair."""
     # A bare comma would read as a blank row, so an empty key is always quoted.
     keys = _csv_fields(plain_texts(pairs.keys).fill_null(b""))
@@ -64,14 +69,14 @@ LINE_FORMATS = {
 }
 
 
-def _refuse(texts: Any, pattern: str, reason: str) -> None:
+def _refuse(texts: pa.Array, pattern: str, reason: str) -> None:
     import pyarrow.compute as pc
 
     if found := texts.filter(pc.match_substring_regex(texts, pattern))[:1].to_pylist():
         raise Unwritable(found[0].decode(errors="backslashreplace"), reason, _USE_JSON)
 
 
-def _csv_fields(texts: Any) -> Any:
+def _csv_fields(texts: pa.Array) -> pa.Array:
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -1,33 +1,41 @@
 """How keys and values are spelled in text: plainly, or as JSON. Both work a column at a time."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, time
 from enum import Enum
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from amr.formats.text.limits import MOST_NESTING
 from amr.model.columns import Column, as_list
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Level = tuple[Sequence[Sequence[object]], Sequence[dict[object, object]]]
+"""The lists and the dicts at one depth of nesting."""
+
 _CONTAINERS = (list, tuple, dict)
 _SCALARS = (str, int, float, type(None))
-# Parts the items of a column that is encoded in one call. No data holds it.
+# A column is encoded as one JSON array, with this random text between its items to split it at.
 _FENCE = os.urandom(8).hex()
 
 
 class Unwritable(Exception):
     """A format cannot hold a key or value. The message says which, and what to do instead."""
 
-    def __init__(self, item: Any, reason: str, fix: str) -> None:
+    def __init__(self, item: object, reason: str, fix: str) -> None:
         import reprlib
 
         super().__init__(f"{reprlib.repr(item)} {reason}.\n{fix}")
 
 
-def plain_texts(column: Column) -> Any:
+def plain_texts(column: Column) -> pa.Array:
     """Return a column as Arrow `large_binary`, with a null for each None."""
     import pyarrow as pa
 
@@ -35,7 +43,7 @@ def plain_texts(column: Column) -> Any:
         if column.type not in (pa.binary(), pa.large_binary()):
             column = column.cast(pa.large_string())
         return column.cast(pa.large_binary())
-    items = as_list(column)
+    items: Sequence[object] = as_list(column)
     kinds = set(map(type, items))
     if kinds <= {int, float}:
         items = list(map(repr, items))
@@ -49,7 +57,7 @@ def plain_texts(column: Column) -> Any:
         raise Unwritable(error.object, "is not valid Unicode", 'Use format="jsonl".') from None
 
 
-def json_texts(column: Column) -> Any:
+def json_texts(column: Column) -> pa.Array:
     """Return a column as JSON, in Arrow `large_binary`."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -71,26 +79,26 @@ def json_texts(column: Column) -> Any:
         return pc.cast(pa.array(escaped), pa.large_binary())
 
 
-def joined(*columns: Any) -> Any:
+def joined(*columns: pa.Array | bytes) -> pa.Array:
     """Join `large_binary` columns and constant bytes, row by row."""
     from amr.records.arrays import join  # The driver must not load Arrow.
 
     return join(*columns)
 
 
-def content(texts: Any) -> memoryview:
+def content(texts: pa.Array) -> memoryview:
     """Return the bytes of a `large_binary` column, end to end, without a copy."""
     from amr.records.arrays import used_bytes
 
     return used_bytes(texts).data
 
 
-def holds_any(texts: Any, characters: bytes) -> bool:
+def holds_any(texts: pa.Array, characters: bytes) -> bool:
     """Return whether any of these bytes is in a `large_binary` column."""
     return any(map(bytes(content(texts)).__contains__, characters))
 
 
-def levels(items: list[Any]) -> Iterator[tuple[list[Any], list[dict[Any, Any]]]]:
+def levels(items: Sequence[object]) -> Iterator[Level]:
     """Yield the lists and the dicts at each depth of nesting."""
     most_items = 4 * len(items)
     while any(issubclass(kind, _CONTAINERS) for kind in set(map(type, items))):
@@ -104,7 +112,7 @@ def levels(items: list[Any]) -> Iterator[tuple[list[Any], list[dict[Any, Any]]]]
         items = list(chain(*lists, *map(dict.values, dicts)))
 
 
-def simplified(item: Any) -> Any:
+def simplified(item: Any) -> object:
     """Return a set, dataclass, mapping or NumPy value as a plain one, and others as they are."""
     if isinstance(item, set | frozenset):
         try:
@@ -120,8 +128,10 @@ def simplified(item: Any) -> Any:
     return item
 
 
-def _dumps(items: list[Any], stand_in: Callable[[Any], Any], sort_keys: bool) -> list[str]:
-    fenced = [_FENCE] * (2 * len(items))
+def _dumps(
+    items: Sequence[object], stand_in: Callable[[object], object], sort_keys: bool
+) -> list[str]:
+    fenced: list[object] = [_FENCE] * (2 * len(items))
     fenced[::2] = items
     try:
         text = json.dumps(fenced, ensure_ascii=False, default=stand_in, sort_keys=sort_keys)
@@ -133,7 +143,7 @@ def _dumps(items: list[Any], stand_in: Callable[[Any], Any], sort_keys: bool) ->
     return f"{text[1:-1]}, ".split(f', "{_FENCE}", ')[:-1]
 
 
-def _plain(item: Any) -> str | bytes | None:
+def _plain(item: object) -> str | bytes | None:
     item = simplified(item)
     if isinstance(item, Enum):
         return _plain(item.value) if isinstance(item, _SCALARS) else item.name
@@ -150,20 +160,20 @@ def _plain(item: Any) -> str | bytes | None:
     return text
 
 
-def _lenient_json(items: list[Any]) -> list[str]:
-    """Spell containers with their dicts sorted, as the order of merging must not show."""
+def _lenient_json(items: Sequence[object]) -> list[str]:
+    """Spell containers as JSON. Dicts are sorted, so that the order of merging does not show."""
     if sum(_odd_names(dicts) for _, dicts in bounded_levels(items, MOST_NESTING)):
         items = list(map(_with_text_names, items))
     return _dumps(items, _lenient_stand_in, sort_keys=True)
 
 
-def _lenient_stand_in(item: Any) -> Any:
+def _lenient_stand_in(item: object) -> object:
     if (simple := simplified(item)) is not item:
         return _with_text_names(simple)
     return repr(item) if isinstance(item, bytes | bytearray) else _plain(item)
 
 
-def _with_text_names(item: Any) -> Any:
+def _with_text_names(item: object) -> object:
     if isinstance(item, list | tuple):
         return list(map(_with_text_names, item))
     if not isinstance(item, dict):
@@ -177,11 +187,11 @@ def _with_text_names(item: Any) -> Any:
     return named
 
 
-def _lenient_name(name: Any) -> Any:
+def _lenient_name(name: object) -> str | bytes | None:
     return repr(name) if isinstance(name, bytes) else _plain(name)
 
 
-def _exact_stand_in(item: Any) -> Any:
+def _exact_stand_in(item: object) -> object:
     if (simple := simplified(item)) is item:
         fix = 'Use format="parquet" for bytes, dates and decimals, or emit it as text.'
         raise Unwritable(item, f"is a {type(item).__name__}, which JSON cannot hold", fix)
@@ -189,7 +199,7 @@ def _exact_stand_in(item: Any) -> Any:
     return simple
 
 
-def _check_exact(items: list[Any]) -> None:
+def _check_exact(items: Sequence[object]) -> None:
     for _, dicts in bounded_levels(items, MOST_NESTING):
         if _odd_names(dicts):
             odd = next(item for item in dicts if _odd_names([item]))
@@ -197,11 +207,11 @@ def _check_exact(items: list[Any]) -> None:
             raise Unwritable(odd, "has a key that is not a string, which JSON cannot hold", fix)
 
 
-def _odd_names(dicts: list[dict[Any, Any]]) -> bool:
+def _odd_names(dicts: Sequence[dict[object, object]]) -> bool:
     return not all(issubclass(kind, str) for kind in set(map(type, chain.from_iterable(dicts))))
 
 
-def bounded_levels(items: list[Any], most: int) -> Iterator[tuple[list[Any], list[dict[Any, Any]]]]:
+def bounded_levels(items: Sequence[object], most: int) -> Iterator[Level]:
     """Yield the `levels` of a column, and refuse it past `most`."""
     # The record that holds a key and a value is one level itself.
     for depth, (lists, dicts) in enumerate(levels(items), 2):
