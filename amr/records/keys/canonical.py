@@ -218,6 +218,8 @@ def _decode_number(encoded: bytes) -> int | float:
 
 
 def _encode_temporal(key: date | time | timedelta) -> bytes:
+    if key != key:  # pandas' NaT, which is one key with NumPy's NaT and with NaN.
+        return _encode_number(math.nan)
     if isinstance(key, timedelta):
         return _moment(b"f", key // _MICROSECOND * 1000 + getattr(key, "nanoseconds", 0))
     if isinstance(key, time):
