@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -45,6 +45,21 @@ class InputFile:
     def seekable(self) -> bool:
         """Whether a part can be read alone. Web servers need not serve ranges."""
         return not self.path.startswith(WEB)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the file is on a disk of this machine."""
+        return not is_url(self.path)
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Turn a failure of the store or of a decoder into an `InputError` that names the file."""
+        return reading(self.path)
+
+    @contextmanager
+    def open(self, seeks: bool = False) -> Iterator[BinaryIO]:
+        """Open the stored bytes, inside `reading`. `seeks` is for a reader of exact ranges."""
+        with reading(self.path), open_file(self.path, seeks) as stored:
+            yield stored
 
 
 def is_url(path: str) -> bool:
