@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from amr.testing.aggregator_check import check_aggregator as check_aggregator
     from amr.testing.job_check import Checked as Checked
     from amr.testing.job_check import check_job as check_job
+    from amr.testing.unit import task_context as task_context
 else:
     _HOMES = {
         "Checked": "testing.job_check",
@@ -16,6 +17,7 @@ else:
         "Kill": "model.settings.faults",
         "check_aggregator": "testing.aggregator_check",
         "check_job": "testing.job_check",
+        "task_context": "testing.unit",
     }
     __all__ = sorted(_HOMES)
 
