@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from amr import mrjob as mrjob
     from amr import spark as spark
     from amr import streaming as streaming
     from amr import testing as testing
@@ -88,7 +89,7 @@ else:
     __all__ = sorted(_HOMES)
 
     def __getattr__(name):
-        if name in ("spark", "streaming", "testing"):
+        if name in ("mrjob", "spark", "streaming", "testing"):
             return import_module(f"amr.{name}")
         if name == "__version__":
             return import_module("importlib.metadata").version("amr-engine")

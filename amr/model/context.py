@@ -46,6 +46,8 @@ class Scope:
     """The `Stage`, for adapters that need its options or its scratch folder."""
     split: Any = None
     """The `Split` of a map task, for the same adapters."""
+    totals: dict[str, int] = field(default_factory=dict)
+    """What a `BlockMapper` adds to amr's own counters, such as `combine_input_records`."""
 
 
 _scope: ContextVar[Scope] = ContextVar("amr task")
@@ -73,7 +75,10 @@ def context() -> Context:
     """Return the running task's `params`, `path`, `task` and `attempt`."""
     scope = current_scope()
     if scope is None:
-        raise UsageError("amr.context() works only inside a map, combine or reduce function.")
+        raise UsageError(
+            "amr.context() works only inside a map, combine or reduce function. "
+            "In a unit test, use: with amr.testing.task_context(params=...):"
+        )
     return scope.context
 
 

@@ -49,9 +49,14 @@ class Reducer(_Task, ABC):
 class BlockMapper(ABC):
     """Maps a whole split at once, for adapters that pipe it through another program."""
 
+    is_columnar = True
+    """Whether a chunk's records are an Arrow record batch. If not, they are a list."""
+    combines = False
+    """Whether it runs a combiner itself, and adds what that did to its scope's `totals`."""
+
     @abstractmethod
     def map_split(self, batches: Iterator[Chunk]) -> Iterator[Pairs]:
-        """Yield the pairs of one split, given its chunks as Arrow record batches."""
+        """Yield the pairs of one split, given its chunks."""
 
 
 class BlockReducer(ABC):
@@ -127,7 +132,8 @@ class Job:
         return {
             "maps_records": self.map is not None and not isinstance(self.map, BlockMapper),
             "reduces_in_python": not isinstance(self.reduce, Aggregator | BlockReducer | None),
-            "can_combine": self.can_combine,
+            "can_combine": self.can_combine
+            or (isinstance(self.map, BlockMapper) and self.map.combines),
         }
 
     def then(self, other: Job, **options: Any) -> Job:

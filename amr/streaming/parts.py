@@ -8,6 +8,7 @@ from dataclasses import replace
 from amr.formats.files import Files, Receipt
 from amr.formats.storage.folders import RemoteFolder
 from amr.formats.storage.paths import Path, is_url
+from amr.formats.text.parts import Verbatim
 from amr.model.columns import Pairs
 from amr.streaming.process.shipping import local_path
 from amr.streaming.wire import Wire
@@ -48,7 +49,7 @@ class Parts(Files):
             nonlocal is_kept
             for pairs in filter(len, blocks):
                 is_kept = True
-                yield Pairs(self._wire.spell(pairs), pa.nulls(len(pairs)))
+                yield Verbatim(self._wire.spell(pairs), pa.nulls(len(pairs)))
 
         receipt, size_bytes = super().write_blocks(re.sub("-[mr]-", "-", part), attempt, lines())
         return (receipt, size_bytes) if is_kept else (replace(receipt, name=""), 0)

@@ -31,10 +31,16 @@ class LineFormat:
     encode: Callable[[Pairs], memoryview]
 
 
+class Verbatim(Pairs):
+    """Keys that are finished lines, in `large_binary`. Text parts take them without a check."""
+
+
 def text_lines(pairs: Pairs) -> memoryview:
     """Return `key<TAB>value` lines, with the key alone where the value is None."""
     import pyarrow.compute as pc
 
+    if isinstance(pairs, Verbatim):
+        return content(joined(pairs.keys, b"\n"))
     keys, values = plain_texts(pairs.keys).fill_null(b"null"), plain_texts(pairs.values)
     for texts in (keys, values):
         if holds_any(texts, b"\n\r"):

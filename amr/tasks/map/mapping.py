@@ -5,7 +5,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from amr.model.context import Pulse, set_aside
+from amr.model.context import Pulse, current_scope, set_aside
 from amr.model.copies import copy_of
 from amr.model.errors import TaskError
 from amr.model.job import BlockMapper, Mapper
@@ -26,8 +26,8 @@ class Mapping:
         self._pulse = pulse
         self._emitter = Emitter("map", pulse)
         self._chunk: Chunk | None = None
-        self._is_columnar = stage.job.map_batches is not None or isinstance(
-            stage.job.map, BlockMapper
+        self._is_columnar = stage.job.map_batches is not None or (
+            isinstance(stage.job.map, BlockMapper) and stage.job.map.is_columnar
         )
 
     @property
@@ -60,6 +60,8 @@ class Mapping:
                 yield from self._map_batch(job.map_batches, chunk.records, chunk.place, 0)
         elif isinstance(job.map, BlockMapper):
             yield from blamed(partial(job.map.map_split, chunks), "map failed")
+            if scope := current_scope():
+                self._tally.counters.update(scope.totals)
         elif isinstance(job.map, Mapper):
             with blaming("map failed in setup()"):
                 mapper = deepcopy(job.map)

@@ -1,0 +1,1 @@
+"""Runs mrjob classes as amr jobs."""
