@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from amr.formats.csv.dialect import Dialect
 from amr.formats.rows import columns_like, refuse_repeats, resolve_column
-from amr.formats.storage.paths import InputFile
+from amr.formats.storage.input_file import InputFile
 from amr.formats.text.blocks import LINE_END, Span, read_blocks
 from amr.formats.text.decoding import Encoding
 from amr.model.errors import InputError

@@ -6,7 +6,8 @@ from typing import Any
 
 from amr.formats.csv.fields import Converter, converted, string_columns
 from amr.formats.csv.layout import Layout, Reading, layout_of
-from amr.formats.storage.paths import InputFile, Paths, is_url
+from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource, spread
 from amr.formats.text.blocks import Block, Span, can_cut, read_blocks, whole
 from amr.formats.text.decoding import Encoding
@@ -73,7 +74,7 @@ class Csv(FileSource):
 
     def _can_cut(self, file: InputFile) -> bool:
         # The pass would download a remote file in the driver, before any work could start.
-        return can_cut(file, self.reading.encoding) and not is_url(file.path)
+        return file.is_local and can_cut(file, self.reading.encoding)
 
     def _record_starts(self, span: Span, block_bytes: int) -> Iterator[int]:
         blocks = self._blocks(span, layout_of(span.file, self.reading), block_bytes)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 from amr.formats.rows import refuse_repeats, resolve_column
-from amr.formats.storage.paths import InputFile, Paths, open_file, reading
+from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource, spread
 from amr.formats.text.decoding import objects_of
 from amr.formats.text.limits import BLOCK_BYTES
@@ -64,7 +65,7 @@ class Parquet(FileSource):
         """Yield lists of dicts."""
         for chunk in self.batches(split):
             batch = chunk.records
-            with reading(split.part.file.path):
+            with split.part.file.reading():
                 columns = list(map(objects_of, batch.columns))
             yield replace(chunk, records=rows_of(batch.schema.names, columns, len(batch)))
 
@@ -73,7 +74,7 @@ class Parquet(FileSource):
         import pyarrow as pa
 
         part: RowGroups = split.part
-        with reading(part.file.path), open_file(part.file.path, seeks=True) as stored:
+        with part.file.open(seeks=True) as stored:
             file = _parquet_file(stored, part.file)
             names = file.schema_arrow.names
             refuse_repeats(names, part.file.name, "Rename one of them.")
@@ -129,7 +130,7 @@ def _parquet_file(stored: BinaryIO, file: InputFile) -> Any:
 
 
 def _stored_sizes(file: InputFile) -> list[int]:
-    with reading(file.path), open_file(file.path, seeks=True) as stored:
+    with file.open(seeks=True) as stored:
         footer = _parquet_file(stored, file).metadata
         return [
             sum(group.column(index).total_compressed_size for index in range(group.num_columns))
