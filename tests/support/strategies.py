@@ -99,6 +99,8 @@ VALUE_KINDS = [
     *atoms,
     *[atom | st.none() for atom in atoms],
     st.one_of(atoms),
+    int64s | floats | st.none(),
+    st.tuples(int64s | floats, texts),
     *SHAPED_KINDS,
     st.dates(),
     st.decimals(),

@@ -1,7 +1,8 @@
 """Values as columns that give back exactly the objects that went in.
 
-Values of one plain type are one native array. Tuples, dicts, named tuples and dataclasses of one
-shape are an array per field. Some other types have a `Coding`, and the rest are pickles.
+Values of one plain type are one native array. A mix of integers and floats is two, each null where
+the other has the value. Tuples, dicts, named tuples and dataclasses of one shape are an array per
+field. Some other types have a `Coding`, and the rest are pickles.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ NATIVE_TYPES = {
     type(None): pa.null(),
 }
 NATIVE = "native"
+MIXED = "mixed"
 PACKED = "packed"
 _MOST_FIELDS = 64
 _DEEPEST_COLUMNS = 3
@@ -72,6 +74,8 @@ class Values:
         kind = type(column[0]) if column else type(None)
         if countOf(map(type, column), kind) != len(column):
             kinds = set(map(type, column)) - {type(None)}
+            if kinds == {int, float} and (mixed := _mixed(column)) is not None:
+                return mixed
             kind = kinds.pop() if len(kinds) == 1 and kinds <= NATIVE_TYPES.keys() else object
         if (array := native_array(column, kind)) is not None:
             return Values(NATIVE, (array,))
@@ -89,6 +93,15 @@ class Values:
         return Values(shape, tuple(array for field in fields for array in field.arrays))
 
     @staticmethod
+    def mixed(integers: Array, floats: Array) -> Values:
+        """Return numbers from an int64 and a float64 array, of which at most one has each row."""
+        if len(floats) == floats.null_count:
+            return Values(NATIVE, (integers,))
+        if len(integers) == integers.null_count:
+            return Values(NATIVE, (floats,))
+        return Values(MIXED, (integers, floats))
+
+    @staticmethod
     def concat(parts: Sequence[Values]) -> Values:
         """Return all the values, in order."""
         constants = {part.constant if isinstance(part, Repeated) else None for part in parts}
@@ -99,6 +112,13 @@ class Values:
             leaves = [_concat(arrays) for arrays in zip(*(p.arrays for p in parts), strict=True)]
             if all(leaf is not None for leaf in leaves):
                 return Values(parts[0].shape, tuple(leaves))
+        numbers = [pair for part in parts if (pair := part.integers_and_floats())]
+        if len(numbers) == len(parts):
+            return Values.mixed(*map(pa.concat_arrays, zip(*numbers, strict=True)))
+        shape = parts[0].shape
+        if isinstance(shape, Record) and all(_same_fields(shape, part.shape) for part in parts):
+            fields = zip(*(part.fields() for part in parts), strict=True)
+            return Values.record(list(map(Values.concat, fields)), shape.kind, shape.names)
         return Values(PACKED, (pa.concat_arrays([part._packed() for part in parts]),))
 
     def __len__(self) -> int:
@@ -108,6 +128,16 @@ class Values:
     def native(self) -> Array | None:
         """The one array, if the values are of one plain type."""
         return self.arrays[0] if self.shape == NATIVE else None
+
+    def integers_and_floats(self) -> tuple[Array, Array] | None:
+        """Return the arguments of `mixed`, if every value is an integer, a float or None."""
+        if self.shape == MIXED:
+            return self.arrays[0], self.arrays[1]
+        array, kinds = self.native, (pa.int64(), pa.float64())
+        if array is None or array.type not in (*kinds, pa.null()):
+            return None
+        integers, floats = (array if array.type == k else pa.nulls(len(array), k) for k in kinds)
+        return integers, floats
 
     def fields(self) -> list[Values]:
         """Return the values of each field, or nothing if they have no fields."""
@@ -136,6 +166,9 @@ class Values:
         """Return fresh copies of the objects."""
         if isinstance(self.shape, Coding):
             return decoded(self.shape, self.arrays[0])
+        if self.shape == MIXED:
+            rows = zip(*(array.to_pylist() for array in self.arrays), strict=True)
+            return [other if integer is None else integer for integer, other in rows]
         if not isinstance(self.shape, Record):
             items: list[Any] = self.arrays[0].to_pylist()
             return items if self.shape == NATIVE else list(map(unpack, items))
@@ -203,8 +236,21 @@ def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list
     return names, [list(map(itemgetter(field), items)) for field in names or range(width)]
 
 
+def _mixed(numbers: list[object]) -> Values | None:
+    integers = native_array([n if type(n) is int else None for n in numbers], int)
+    floats = native_array([None if type(n) is int else n for n in numbers], float)
+    return None if integers is None else Values(MIXED, (integers, floats))
+
+
+def _same_fields(a: Record, b: Shape) -> bool:
+    """Whether two shapes differ at most in what their fields hold."""
+    return isinstance(b, Record) and a[:2] == b[:2] and len(a.fields) == len(b.fields)
+
+
 def _leaves(shape: Shape) -> int:
-    return sum(map(_leaves, shape.fields)) if isinstance(shape, Record) else 1
+    if isinstance(shape, Record):
+        return sum(map(_leaves, shape.fields))
+    return 2 if shape == MIXED else 1
 
 
 def _concat(arrays: Sequence[Array]) -> Array | None:
