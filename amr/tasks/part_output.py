@@ -24,7 +24,7 @@ def write_part(
             for block in blocks:
                 tally.counters[counter] += len(block)
                 if isinstance(block.keys, list):
-                    _refuse_changing_keys(block.keys, part)
+                    _refuse_unhashable_keys(block.keys, part)
                 if len(block):
                     yield block
         except Exception as error:
@@ -44,8 +44,8 @@ def write_part(
     tally.counters["output_bytes"] += size_bytes
 
 
-def _refuse_changing_keys(keys: list[Any], part: str) -> None:
-    """Only values are copied as they are emitted, so a key must be one that cannot change."""
+def _refuse_unhashable_keys(keys: list[Any], part: str) -> None:
+    """The output may become a dict or the next job's keys, so a list or a dict is no key here."""
     try:
         hash(tuple(keys))
     except TypeError:

@@ -20,7 +20,7 @@ from amr.model.copies import ATOMS, copy_of, rough_size
 from amr.model.errors import TaskError
 from amr.records.values.columns import Values, repeated
 from amr.tasks.calls.batch_output import Output, as_pairs
-from amr.tasks.calls.fusing import Fill, Filled, fused
+from amr.tasks.calls.fusing import Filled, fused
 from amr.tasks.failures import USER_FAILURES, short, task_error
 
 _MOST_PAIRS = 16_384
@@ -37,10 +37,18 @@ class NotAPair(Exception):
 
 
 class Emitter:
-    """Runs one function of a job. `phase` is "map", "combine" or "reduce"."""
+    """Runs one function of a job. `phase` is "map", "combine" or "reduce".
 
-    def __init__(self, phase: str, pulse: Pulse) -> None:
+    The shuffle refuses a key that can change, but a sink takes any. So the keys of a reducer, and
+    of a map that writes `to_sink`, are copied as values are.
+    """
+
+    def __init__(
+        self, phase: str, pulse: Pulse, *, to_sink: bool = False, fuses_at_once: bool = False
+    ) -> None:
         self._phase = phase
+        self._copies_keys = to_sink or phase == "reduce"
+        self._fuse_past_pairs = 0 if fuses_at_once else _FUSE_PAST_PAIRS
         self._pulse = pulse
         # Pairs may be huge, so blocks start small and grow while they stay light.
         self.block_pairs = 16
@@ -55,9 +63,12 @@ class Emitter:
     ) -> Iterator[Output]:
         """Yield the pairs of `function(item, *more)` for each item; with None, items are pairs."""
         cursor = iter(items)
+        is_large = self._pairs + len(items) > self._fuse_past_pairs
         # A debugger or a coverage tool must see the function as it was written.
-        may_fuse = self._pairs + len(items) > _FUSE_PAST_PAIRS and not more and not sys.gettrace()
-        fill = (may_fuse and fused(function, cursor)) or _unfused(function, cursor, *more)
+        may_fuse = is_large and not more and not sys.gettrace()
+        fill = (may_fuse and fused(function, cursor, self._copies_keys)) or partial(
+            _gather_with_keys if self._copies_keys else _gather, _pairs_of(function, cursor, *more)
+        )
         while True:
             keys: list[Any] = []
             self._pulse.position = lambda keys=keys: (length_hint(cursor), len(keys))  # type: ignore[misc]
@@ -90,7 +101,7 @@ class Emitter:
         def whole_or_nothing(item: Any, index: int) -> Iterator[Any]:
             try:
                 pairs = [item] if function is None else output_of(function(item))
-                kept = [(key, copy_of(value)) for key, value in map(as_pair, pairs)]
+                kept = [copy_of(pair) for pair in map(as_pair, pairs)]
             except Exception as error:
                 set_aside(place(index), self.failure(function, place(index), error))
             else:
@@ -139,11 +150,13 @@ def output_of(returned: Any) -> Iterable[Any]:
     return returned
 
 
-def _unfused(function: Callable[..., Any] | None, items: Iterator[Any], *more: Any) -> Fill:
+def _pairs_of(
+    function: Callable[..., Any] | None, items: Iterator[Any], *more: Any
+) -> Iterator[Any]:
     if function is None:
-        return partial(_gather, items)
+        return items
     calls = map if inspect.isgeneratorfunction(function) else _checked_calls
-    return partial(_gather, chain.from_iterable(calls(function, items, *more)))
+    return chain.from_iterable(calls(function, items, *more))
 
 
 def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Iterator[Any]:
@@ -151,6 +164,19 @@ def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Ite
     for arguments in zip(*columns, strict=False):
         returned = function(*arguments)
         yield returned if type(returned) is list else output_of(returned)
+
+
+def _gather_with_keys(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:
+    """Like `_gather`, but the keys too are as they were when emitted."""
+    values, atoms = [], ATOMS
+    for pair in islice(all_pairs, wanted):
+        match pair:
+            case (key, value):
+                keys.append(key if type(key) in atoms else copy_of(key))
+                values.append(value if type(value) in atoms else copy_of(value))
+            case _:
+                as_pair(pair)
+    return keys, values, len(keys) == wanted
 
 
 def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:

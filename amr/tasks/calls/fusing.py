@@ -1,7 +1,9 @@
 """Runs a map's generator function as one that fills two lists.
 
-Making a generator, resuming it and unpacking its pair cost more than a typical map's own work. The
-generator is the definition: whatever `yields` declines runs as it was written.
+Making a generator, resuming it and unpacking its pair cost more than a typical map's own work. So
+`yields` rewrites the function's `yield`s as appends, `recompiling` compiles that copy, and this
+module calls it on record after record until a block of pairs is full. The copy must behave as the
+generator does. If either step declines, the function runs as it was written.
 """
 
 import builtins
@@ -11,7 +13,6 @@ from inspect import CO_GENERATOR
 from itertools import islice
 from operator import length_hint
 from types import CodeType, FunctionType, MethodType
-from typing import Any
 
 from amr.model.columns import Column
 from amr.model.copies import ATOMS, copy_of
@@ -20,21 +21,25 @@ from amr.tasks.calls.recompiling import recompiled
 from amr.tasks.calls.words import words_in
 from amr.tasks.calls.yields import Appending
 
-Filled = tuple[Column, list[Any] | Values, bool]
+Filled = tuple[Column, list[object] | Values, bool]
 """Keys, their values, and whether more may follow."""
-Fill = Callable[[list[Any], int], Filled]
+Fill = Callable[[list[object], int], Filled]
 """Appends about so many keys, or texts that hold them, to a list, and returns the pairs."""
+_Call = Callable[[object], Iterator[None]]
 
 _MOST_STRIDE = 256
 """Python keeps the numbers up to here ready, so counting down from it allocates nothing."""
 
 
 class _Out:
-    """All that the rewritten function uses beside the user's own names."""
+    """What the rewritten function uses beside the user's own names.
+
+    A block is full at `room` keys. A loop pauses after `stride` pairs, so that this can be checked.
+    """
 
     __slots__ = ("atoms", "failure", "keys", "list", "room", "str", "stride", "values")
-    keys: builtins.list[Any]
-    values: builtins.list[Any]
+    keys: builtins.list[object]
+    values: builtins.list[object]
     room: int
     stride: int
 
@@ -42,22 +47,23 @@ class _Out:
         self.atoms, self.list, self.str = ATOMS, list, str
         self.failure: Exception | None = None
 
-    def snapshot(self, value: Any) -> Any:
+    def snapshot(self, value: object) -> object:
         try:
             return copy_of(value)
         except Exception as error:
             # Raised here, it could be swallowed by a `try` of the user's, and a pair be lost.
             self.failure, self.room = self.failure or error, 0
+            return None
 
 
-def fused(function: object, items: Iterator[Any]) -> Fill | None:
+def fused(function: object, items: Iterator[object], copies_keys: bool = False) -> Fill | None:
     """Return what gathers the pairs of `function(item)` for each item of a list, if it can."""
     plain = function.__func__ if isinstance(function, MethodType) else function
     if not isinstance(plain, FunctionType) or not plain.__code__.co_flags & CO_GENERATOR:
         return None
     if plain.__code__.co_argcount < 1 + isinstance(function, MethodType):
         return None  # The record would land in an added parameter, and hide the wrong signature.
-    code, form = _rewritten(plain.__code__, plain.__code__.co_filename)
+    code, form = _rewritten(plain.__code__, plain.__code__.co_filename, copies_keys)
     if code is None:
         return None
     out = _Out()
@@ -70,14 +76,14 @@ def fused(function: object, items: Iterator[Any]) -> Fill | None:
 
 
 @lru_cache(maxsize=16)
-def _rewritten(code: CodeType, _file: str) -> tuple[CodeType | None, Appending]:
+def _rewritten(code: CodeType, _file: str, copies_keys: bool) -> tuple[CodeType | None, Appending]:
     """Code of two files may compare equal, so the file is part of the cache's key."""
-    appending = Appending()
+    appending = Appending(copies_keys)
     return recompiled(code, appending.rewrite), appending
 
 
 def _fill(
-    steps: Iterator[None], out: _Out, form: Appending, keys: list[Any], wanted: int
+    steps: Iterator[None], out: _Out, form: Appending, keys: list[object], wanted: int
 ) -> Filled:
     out.keys, out.values, out.room, out.stride = keys, [], wanted, min(wanted, _MOST_STRIDE)
     goes_on = next(steps, False) is None
@@ -89,7 +95,8 @@ def _fill(
     return column, repeated(form.constant.value, len(column)), goes_on
 
 
-def _straight(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:
+def _straight(call: _Call, items: Iterator[object], out: _Out) -> Iterator[None]:
+    """Call a copy that has no loop to pause in, and yield whenever a block is full."""
     while length_hint(items):
         for item in islice(items, out.stride):
             call(item)
@@ -99,7 +106,8 @@ def _straight(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> It
             yield
 
 
-def _with_pauses(call: Callable[[Any], Any], items: Iterator[Any], out: _Out) -> Iterator[None]:
+def _with_pauses(call: _Call, items: Iterator[object], out: _Out) -> Iterator[None]:
+    """The same for a copy that is still a generator, of pauses."""
     for item in items:
         for _ in call(item):
             if len(out.keys) >= out.room:

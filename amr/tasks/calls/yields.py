@@ -3,10 +3,12 @@
 The user's statements keep their order and their line numbers. A loop pauses now and then, with a
 bare `yield`, so that a record with endless pairs still takes bounded memory. A function with any
 other kind of `yield` is declined.
+
+The added code is in the templates below. It lets go of the user's objects as soon as the generator
+would: a `memoryview` that lived on in an added variable would keep its `mmap` from closing.
 """
 
 import ast
-from typing import Any
 
 _ADDED = (".out", ".type", ".len")
 """The added parameters. A user's name may shadow a built-in, but cannot be spelled with a dot."""
@@ -16,11 +18,17 @@ _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 # Names in capitals stand for the user's code. All others get a dot.
 _START = "left = out.stride"
 _KEY = "out.keys.append(KEY)"
+_COPIED_KEY = """
+key = KEY
+out.keys.append({key})
+del key
+"""
 _PAIR = """
 key = KEY
 value = VALUE
-out.values.append(value if {is_unchanging} else out.snapshot(value))
-out.keys.append(key)
+out.values.append({value})
+out.keys.append({key})
+del key, value
 """
 _PAUSE = """
 left -= 1
@@ -30,29 +38,38 @@ if not left:
 """
 _EACH_A_KEY = """
 items = ITEMS
-if type(items) is out.list and len(items) < out.room:
-    out.keys += items
+try:
+    if type(items) is out.list and len(items) < out.room:
+        out.keys += items
+finally:
+    del items
 """
 _EACH_WORD = """
 text = TEXT
 if type(text) is out.str:
     out.keys.append(text)
     out.room -= len(text) >> 7
-elif type(words := text.split()) is out.list and len(words) < out.room:
-    out.keys.append(words[:])
-    out.room -= len(words)
 else:
-    for word in words:
-        out.keys.append([word])
-        yield
+    try:
+        words = text.split()
+        if type(words) is out.list and len(words) < out.room:
+            out.keys.append({words})
+            out.room -= len(words)
+        else:
+            for word in words:
+                out.keys.append([{word}])
+                yield
+    finally:
+        text = words = word = None
 """
-"""A long text, or a list of words, uses up more of the block's room than one key does."""
+"""A text waits in `keys` to be split later. It has many words, so it takes more of the room."""
 
 
 class Appending(ast.NodeTransformer):
     """Call `rewrite` once. The function then needs defaults for `out`, `type` and `len`."""
 
-    def __init__(self) -> None:
+    def __init__(self, copies_keys: bool) -> None:
+        self._copies_keys = copies_keys
         self.constant: ast.Constant | None = None
         """The value of every pair, if it is one literal. Then only keys are appended."""
         self.defers_split = False
@@ -84,30 +101,41 @@ class Appending(ast.NodeTransformer):
         definition.args.args += map(ast.arg, _ADDED)
         return True
 
-    def visit_Expr(self, node: ast.Expr) -> Any:
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | list[ast.stmt]:
         if not (pair := _yielded_pair(node)):
             return node
         key, value = pair
-        template = _KEY if self.constant else _PAIR.format(is_unchanging=_is_unchanging(value))
+        template = _PAIR if not self.constant else _COPIED_KEY if self._copies_keys else _KEY
+        template = template.format(
+            key=_as_it_is_now("key", key) if self._copies_keys else "key",
+            value=_as_it_is_now("value", value),
+        )
         return _filled(template + "\n" + _PAUSE * bool(self._loops), node, KEY=key, VALUE=value)
 
-    def visit_While(self, node: ast.While | ast.For) -> Any:
+    def visit_While(self, node: ast.While | ast.For) -> ast.stmt:
         self._loops += 1
         self.generic_visit(node)
         self._loops -= 1
         return node
 
-    def visit_For(self, node: ast.For) -> Any:
+    def visit_For(self, node: ast.For) -> ast.stmt | list[ast.stmt]:
         if not self._yields_each_item(node):
             return self.visit_While(node)
         match node.iter:
             case ast.Call(ast.Attribute(text, "split"), [], []) if self._yields == 1:
                 self.defers_split = True
-                return _filled(_EACH_WORD, node, TEXT=text)
-        keep, choose = _filled(_EACH_A_KEY, node, ITEMS=node.iter)
+                copy = "out.snapshot({})" if self._copies_keys else "{}"
+                template = _EACH_WORD.format(
+                    word=copy.format("word"), words=copy.format("words[:]")
+                )
+                return _filled(template, node, TEXT=text)
+        if self._copies_keys:
+            return self.visit_While(node)
+        statements = _filled(_EACH_A_KEY, node, ITEMS=node.iter)
         node.iter = ast.Name(".items", ast.Load())
-        choose.orelse = [self.visit_While(node)]
-        return [keep, choose]
+        choice = next(inner for inner in ast.walk(statements[1]) if isinstance(inner, ast.If))
+        choice.orelse = [self.visit_While(node)]
+        return statements
 
     def _yields_each_item(self, loop: ast.For) -> bool:
         """Whether this is `for word in words: yield word, 1`, with no other use of `word`."""
@@ -129,22 +157,28 @@ def _are_plain(items: list[ast.expr]) -> bool:
     return not any(isinstance(item, ast.Starred) for item in items)
 
 
-def _is_unchanging(value: ast.expr) -> str:
-    """Return a test. A tuple, list or dict made on the spot is safe if what it holds is."""
-    parts = ["value"]
-    match value:
+def _as_it_is_now(name: str, source: ast.expr) -> str:
+    """Return code that copies the variable `name`, which holds `source`, unless it cannot change.
+
+    Nobody else holds a tuple, list or dict that was made on the spot, so only its items matter.
+    """
+    parts = [name]
+    match source:
         case ast.Tuple(items) | ast.List(items) if items and _are_plain(items):
-            parts = [f"value[{place}]" for place in range(len(items))]
+            parts = [f"{name}[{place}]" for place in range(len(items))]
         case ast.Dict(keys) if keys and all(_is_text(key) for key in keys):
-            parts = [f"value[{ast.unparse(key)}]" for key in keys if key]
-    return " and ".join(f"type({part}) in out.atoms" for part in parts)
+            parts = [f"{name}[{ast.unparse(key)}]" for key in keys if key]
+    is_unchanging = " and ".join(f"type({part}) in out.atoms" for part in parts)
+    return f"{name} if {is_unchanging} else out.snapshot({name})"
 
 
 def _is_text(node: ast.expr | None) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
-def _filled(template: str, place: ast.AST, **parts: ast.expr) -> list[Any]:
+def _filled(template: str, place: ast.AST, **parts: ast.expr) -> list[ast.stmt]:
+    """Return a template's statements, with the user's code in them, on the line of `place`."""
+
     class Filling(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
             node.id = f".{node.id}"
