@@ -36,9 +36,10 @@ def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> 
         )
     plan = []
     for one, own in job.stages():
-        chosen = {**given, **own}
+        chosen = _overlaid(given, own)
         chosen["partition"] = chosen.get("partition") or one.partition or defaults.get("partition")
-        options = Options.of({**defaults, **chosen})
+        options = Options.of(_overlaid(defaults, chosen))
+        options.check_clock()
         check_partition(one.partition)
         check_partition(options.partition)
         if options.partition == "spread" and not one.can_combine:
@@ -47,7 +48,15 @@ def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> 
                 'combiner. Without one, use partition="balanced".'
             )
         plan.append((one, options))
+    if len({options.clock for _, options in plan}) > 1:
+        raise UsageError('All jobs of a chain share one clock: give clock="virtual" to the run.')
     return plan
+
+
+def _overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Return options laid over others. A cluster takes the place of `mappers` below it."""
+    hidden = {"mappers"} if above.get("cluster") is not None else set()
+    return {name: value for name, value in below.items() if name not in hidden} | dict(above)
 
 
 def check_links(plan: Plan) -> None:
@@ -80,7 +89,7 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
         for number, (job, options) in enumerate(plan):
             if number:
                 feed = Feed(
-                    SpoolSource(), splits_of(receipts, options.split_bytes, options.mappers)
+                    SpoolSource(), splits_of(receipts, options.split_bytes, options.map_cores)
                 )
             is_last = number == len(plan) - 1
             sink = output.sink if is_last and output.sink else SpoolSink(executor.scratch, number)

@@ -44,7 +44,10 @@ class SparkEngine(BaseEngine):
     parallelism. Other keyword arguments are the defaults of its runs.
     """
 
-    refused_options = ("network", "faults", "max_attempts", "retry_on", "task_timeout")
+    refused_options = (
+        *("cluster", "clock", "network"),
+        *("faults", "max_attempts", "retry_on", "task_timeout"),
+    )
 
     def __init__(self, session: Any, **defaults: Any) -> None:
         try:

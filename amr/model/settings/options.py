@@ -9,12 +9,13 @@ from typing import Any, Self
 from amr.model.checks import check_choice, check_count, name_of, suggest
 from amr.model.errors import UsageError
 from amr.model.job import Partition
+from amr.model.settings.cluster import MOST_HOSTS, Cluster, Costs
 from amr.model.settings.faults import Kill
 from amr.model.settings.network import Network, as_network, host_names
 from amr.model.settings.units import parse_seconds, parse_size
 from amr.model.stores import Sink
 
-COMBINE_MODES = ("off", "task", "node", "auto")
+COMBINE_MODES = ("off", "task", "node", "rack", "auto")
 MOST_WORKERS = 1024
 
 
@@ -34,13 +35,21 @@ class Options:
     reducers: int = field(default_factory=usable_cores)
     """Partitions, each with a reducer process; 0 is map-only. Default: the usable cores."""
     combine: str = "auto"
-    """off, task (within a split), node (across a worker's splits) or auto (node while it pays)."""
+    """off, task (within a split), node (across a host's splits), rack, or auto (what pays)."""
     partition: Partition | None = None
     """hash, hadoop, range, balanced or spread. Default: the job's, else hash."""
     compression: str = "zstd"
     """zstd, zstd:LEVEL or none."""
     network: Network | float | str | None = None
     """The rate of every host's link, such as 100Mbit/s. Default: full speed."""
+    clock: str = "real"
+    """real, or virtual: every task has a core to itself. With a cluster it is virtual."""
+    cluster: Cluster | None = None
+    """The hosts of the virtual clock. Default: every worker is a host with one core."""
+    costs: Costs | None = None
+    """What work costs on the virtual clock. Default: measured."""
+    backups: bool = False
+    """On the virtual clock, an idle core repeats a task that lags."""
     memory: int | str = "256MB"
     """Data held per worker, beyond which it flushes or spills."""
     split_size: int | str | None = None
@@ -71,18 +80,32 @@ class Options:
         for name in given:
             if name not in names:
                 raise UsageError(f"There is no option {name!r}. {suggest(name, names)}")
+        if isinstance(cluster := given.get("cluster"), Cluster):
+            if "mappers" in given:
+                raise UsageError(
+                    "mappers cannot stand beside a cluster, where every core maps. Leave it out, "
+                    "and size the cluster with amr.Cluster(hosts, cores)."
+                )
+            shape = {"clock": "virtual", "mappers": cluster.hosts, "reducers": cluster.hosts}
+            given = shape | dict(given)
         return cls(**given)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.cluster, Cluster | None):
+            raise UsageError(f"cluster={self.cluster!r} must be as in amr.Cluster(100, cores=4).")
+        if not isinstance(self.costs, Costs | None):
+            raise UsageError(f'costs={self.costs!r} must be as in amr.Costs(map_record="2us").')
+        most_workers = MOST_HOSTS if self.cluster else MOST_WORKERS
         for name, least, most in (
-            ("mappers", 1, MOST_WORKERS),
-            ("reducers", 0, MOST_WORKERS),
+            ("mappers", 1, most_workers),
+            ("reducers", 0, most_workers),
             ("max_attempts", 1, None),
             ("skip_bad_records", 0, None),
         ):
             object.__setattr__(self, name, check_count(getattr(self, name), name, least, most))
         check_choice(self.combine, "combine", COMBINE_MODES)
-        for name in ("overwrite", "trace"):
+        check_choice(self.clock, "clock", ("real", "virtual"))
+        for name in ("overwrite", "trace", "backups"):
             if not isinstance(getattr(self, name), bool):
                 raise UsageError(f"{name}={getattr(self, name)!r} must be True or False.")
         if not isinstance(self.params, Mapping):
@@ -95,6 +118,23 @@ class Options:
             raise UsageError("task_timeout must be above zero.")
         # Parsing is the check.
         _ = self.zstd_level, self.links, self.memory_bytes, self.split_bytes, self.retry_types
+
+    def check_clock(self) -> None:
+        """Refuse what only the virtual clock can do. A job's own options alone cannot tell."""
+        needs = {
+            "cluster": self.cluster,
+            "costs": self.costs,
+            "backups": self.backups,
+            'combine="rack"': self.combine == "rack",
+        }
+        for name, is_given in needs.items():
+            if is_given and self.clock == "real":
+                raise UsageError(f'{name} needs the virtual clock: give clock="virtual".')
+
+    @property
+    def map_cores(self) -> int:
+        """How many map tasks can run at once."""
+        return self.mappers * (self.cluster.cores if self.cluster else 1)
 
     @property
     def zstd_level(self) -> int | None:
@@ -140,8 +180,8 @@ class Options:
 
     @property
     def hosts(self) -> list[str]:
-        """The names of the run's workers."""
-        return host_names(self.mappers, self.reducers)
+        """The names of the run's hosts. Without a cluster, every worker is one."""
+        return self.cluster.names if self.cluster else host_names(self.mappers, self.reducers)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the options for the report. Params may hold secrets, so only their names show."""
@@ -149,11 +189,13 @@ class Options:
         return {option.name: getattr(self, option.name) for option in fields(self)} | {
             "partition": partition if isinstance(partition, str) else name_of(partition),
             "network": self.links and self.links.to_dict(),
+            "cluster": self.cluster and self.cluster.to_dict(),
+            "costs": self.costs and self.costs.to_dict(),
             "memory": self.memory_bytes,
             "split_size": self.split_bytes,
             "params": [str(name) for name in self.params],
             "output": None if self.output is None else str(self.output),
             "retry_on": [error.__name__ for error in self.retry_types],
             "task_timeout": self.timeout_s,
-            "faults": [[fault.worker, fault.during] for fault in self.faults],
+            "faults": [[fault.worker, fault.during or fault.at_s] for fault in self.faults],
         }

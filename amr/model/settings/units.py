@@ -13,7 +13,8 @@ _PREFIXES = {"": 1} | {
     for power, prefix in enumerate("kmgt", 1)
     for binary, base in (("", 1000), ("i", 1024))
 }
-_SECONDS = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "m": 60, "min": 60, "h": 3600}
+_SECONDS = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+_SECONDS |= {"m": 60, "min": 60, "h": 3600}
 
 
 def parse_size(value: float | str, name: str) -> int:

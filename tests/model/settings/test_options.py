@@ -30,7 +30,7 @@ def test_units(parse, text, number):
     [
         ({"reducer": 2}, "Did you mean 'reducers'"),
         ({"mappers": 0}, "from 1 to 1024"),
-        ({"combine": True}, "off, task, node, auto"),
+        ({"combine": True}, "off, task, node, rack, auto"),
         ({"memory": "lots"}, '"64MB"'),
         ({"network": "100M"}, '"100Mbit/s"'),
         ({"network": 0}, "above zero"),
