@@ -7,12 +7,14 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
+from operator import length_hint
 from typing import Any
 
+from amr.engine.shares import Shares
 from amr.engine.threads import UserThread, in_thread
 from amr.formats.spool import Spooled
 from amr.model.copies import ATOMS, copy_of
@@ -50,18 +52,22 @@ class Spooler:
         return math.inf if self._split_bytes is None else time.monotonic() + _SLOW_SOURCE_S
 
     def write(self, records: list[Any]) -> None:
-        """Add a block to the open split."""
+        """Add records to the open split, as one block."""
         try:
             block = pack_input(records)
         except Exception as error:
             where = f"{self._name}, from record {self._next}"
             raise InputError(f"A record cannot be pickled ({where}): {error}") from error
+        self.append(block, len(records))
+        fitting = min(self._split_bytes or _BLOCK_BYTES, _BLOCK_BYTES) * len(records) // len(block)
+        self.wanted = max(1, min(fitting, 16 * self.wanted, _MOST_BLOCK_RECORDS))
+
+    def append(self, block: bytes, records: int) -> None:
+        """Add an encoded block of so many records to the open split."""
         with writing_to(self._folder), self._open() as file:
             file.write(block)
         self._block_bytes.append(len(block))
-        self._next += len(records)
-        fitting = min(self._split_bytes or _BLOCK_BYTES, _BLOCK_BYTES) * len(records) // len(block)
-        self.wanted = max(1, min(fitting, 16 * self.wanted, _MOST_BLOCK_RECORDS))
+        self._next += records
 
     def cut(self) -> Split:
         """Close the open split."""
@@ -117,18 +123,33 @@ def is_settled(records: object) -> bool:
     return type(records) in (list, tuple, range, set, frozenset, type({}.items()))
 
 
-async def draw(records: Iterable[Any], spooler: Spooler) -> AsyncGenerator[Split]:
-    """Yield the splits of an iterable, drawing each only when it is asked for."""
-    thread = UserThread()
-    try:
-        with spooler.drawing():
-            cursor = await thread.call(partial(iter, records))
-        fill: Callable[[], tuple[Split, bool]] = partial(spooler.fill, cursor, is_settled(records))
-        more = True
+def splits_from(records: Iterable[object], spooler: Spooler, shares: Shares) -> Iterator[Split]:
+    """Yield the splits of an iterable. One that knows its length is cut between the mappers."""
+    with spooler.drawing():
+        cursor = iter(records)
+        counts = shares.counts(_length_of(records))
+    # The last share takes all that is left, in case the length was wrong.
+    for count in [*counts[:-1], None]:
+        share, more = islice(cursor, count), True
         while more:
-            split, more = await thread.call(fill)
+            split, more = spooler.fill(share, is_settled(records))
             if split.size_bytes:
                 yield split
+
+
+def _length_of(records: object) -> int:
+    try:
+        return length_hint(records)
+    except OverflowError:  # Such as range(10**30).
+        return 0
+
+
+async def draw(splits: Iterator[Split], spooler: Spooler) -> AsyncGenerator[Split]:
+    """Yield splits that take blocking calls to make, each only when it is asked for."""
+    thread = UserThread()
+    try:
+        while split := await thread.call(partial(next, splits, None)):
+            yield split
     finally:
         spooler.interrupt()
         thread.close()

@@ -1,17 +1,20 @@
 """Turns whatever was given as input into a source and its splits."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from amr.engine.drawing import Spooler, draw, draw_async, is_settled
+from amr.engine.drawing import Spooler, draw, draw_async, is_settled, splits_from
 from amr.engine.result import Result
-from amr.engine.threads import in_user_thread
+from amr.engine.shares import Shares
+from amr.engine.tables import TABLE_SPLIT_BYTES, is_table, table_splits
+from amr.engine.threads import in_thread, in_user_thread
 from amr.formats.listed import Listed
 from amr.formats.spool import SPLIT_BYTES, Spooled, SpoolSource
+from amr.formats.tables.source import TableSource
 from amr.formats.text.source import text
 from amr.formats.union import Union, UnionSource, marked
 from amr.model.errors import AmrError, InputError, UsageError
@@ -19,6 +22,8 @@ from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.model.stores import Source, Split
 from amr.tasks.failures import blaming
+
+_FIRST_BYTES = 2 << 20
 
 
 @dataclass
@@ -65,18 +70,25 @@ async def open_input(
         return _united(feeds)
     if isinstance(given, Listed):
         return Feed(SpoolSource(), await _spool_each(given, scratch))
-    if hasattr(given, "columns") or isinstance(given, Mapping | bytes | type):
+    shares = Shares.of(job, options)
+    if is_table(given):
+        spooler = Spooler(scratch, name, options.split_bytes or TABLE_SPLIT_BYTES)
+        return Feed(TableSource(), later=draw(table_splits(given, spooler, shares), spooler))
+    if hasattr(type(given), "columns") or isinstance(given, Mapping | bytes | type):
         raise UsageError(
-            f"A {type(given).__name__} is no input: walking it does not give records. "
-            'Give its rows, as in mapping.items(), frame.to_dict("records") or table.to_pylist().'
+            f"A {type(given).__name__} is no input: iterating over it does not give records. "
+            "Give its rows, as in mapping.items(), or a table, as in lazy_frame.collect()."
         )
     spooler = Spooler(scratch, name, options.split_bytes or SPLIT_BYTES)
     if isinstance(given, AsyncIterable):
         return Feed(SpoolSource(), later=draw_async(given, spooler))
     if isinstance(given, Iterable):
-        return Feed(SpoolSource(), later=draw(given, spooler))
+        splits_left = splits_from(given, spooler, shares)
+        first, more = await _first_splits(splits_left) if is_settled(given) else ([], True)
+        return Feed(SpoolSource(), first, draw(splits_left, spooler) if more else None)
     raise UsageError(
-        f"{given!r:.100} is no input. Give a path, a source such as amr.csv(path), or an iterable."
+        f"{given!r:.100} is no input. Give a path, a source such as amr.csv(path), a table or "
+        "an iterable."
     )
 
 
@@ -100,6 +112,20 @@ def _plan(source: Source, options: Options) -> list[Split]:
         raise InputError(
             f"{type(source).__name__}.splits() raised {type(error).__name__}: {error}"
         ) from error
+
+
+async def _first_splits(splits: Iterator[Split]) -> tuple[list[Split], bool]:
+    """Draw a few megabytes in one call, and say if there may be more. Most lists end within it."""
+
+    def take() -> tuple[list[Split], bool]:
+        taken, size_bytes = [], 0
+        for split in splits:
+            taken.append(split)
+            if (size_bytes := size_bytes + split.size_bytes) >= _FIRST_BYTES:
+                return taken, True
+        return taken, False
+
+    return await in_thread(take)
 
 
 async def _spool_each(listed: Listed, scratch: str) -> list[Split]:

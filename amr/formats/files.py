@@ -6,11 +6,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from zlib import crc32
 
-from amr.formats.parquet.parts import PARQUET_CODECS, ParquetPart, common_schema, write_parquet
+from amr.formats.parquet.parts import PARQUET_CODECS, ParquetPart, write_parquet
 from amr.formats.read_back import KEPT_TYPES, WrittenPairs, lost_types
 from amr.formats.storage.compression import codec_named, compressing
 from amr.formats.storage.folders import Folder, LocalFolder, RemoteFolder
 from amr.formats.storage.paths import REPORT, SUCCESS, Path, is_url, path_text, shown
+from amr.formats.tables.arrays import common_schema
 from amr.formats.text.parts import LINE_FORMATS
 from amr.formats.text.spelling import Unwritable
 from amr.model.checks import check_choice
@@ -140,7 +141,9 @@ class Files(BlockSink):
             try:
                 yield
             except Unwritable as error:
-                raise OutputError(f"Cannot write {self} as {self.format}: {error}") from None
+                more = '\nformat="jsonl" takes mixed types, but no bytes, dates or decimals.'
+                more = more if self.format == "parquet" else ""
+                raise OutputError(f"Cannot write {self} as {self.format}: {error}{more}") from None
 
     def _write_lines(self, name: str, blocks: Iterable[Pairs]) -> int:
         form, opened = LINE_FORMATS[self.format], ExitStack()

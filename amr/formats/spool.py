@@ -7,7 +7,8 @@ from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from amr.formats.storage.splitting import split_size
-from amr.model.columns import Pairs, as_list
+from amr.formats.tables.stored import pairs_in, stored
+from amr.model.columns import Pairs
 from amr.model.errors import writing_to
 from amr.model.stores import BlockSink, Chunk, Source, Split, numbered
 from amr.records.pickling import pack, unpack
@@ -35,9 +36,14 @@ class Written(NamedTuple):
 
 
 def records_of(block: bytes) -> list[Any]:
-    """Return a block's records. Pairs are kept as two columns, which pickle much faster."""
+    """Return a block of a task's output, in a list, as a `Result` takes it."""
+    return [unpack(block)]
+
+
+def _records(block: bytes) -> list[Any]:
+    """Return a block's records. A task's pairs are kept as two columns, which is much faster."""
     content = unpack(block)
-    return content if isinstance(content, list) else list(zip(*content, strict=True))
+    return content if isinstance(content, list) else list(pairs_in(content))
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class SpoolSource(Source):
         with open(path, "rb") as file:
             file.seek(offset)
             for size_bytes in block_bytes:
-                records = records_of(file.read(size_bytes))
+                records = _records(file.read(size_bytes))
                 yield Chunk(records, numbered(name, first), size_bytes)
                 first += len(records)
 
@@ -89,7 +95,7 @@ class SpoolSink(BlockSink):
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Written, int]:
         written = Written(os.path.join(self.folder, f"{self.stage}-{part}-{attempt}"), part, [], [])
         for block in blocks:
-            packed = pack((as_list(block.keys), as_list(block.values)))
+            packed = pack((stored(block.keys), stored(block.values)))
             with writing_to(self.folder), open(written.path, "ab") as file:
                 file.write(packed)
             written.block_bytes.append(len(packed))

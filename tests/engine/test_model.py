@@ -27,7 +27,7 @@ WORDCOUNT = amr.Job(map=words, reduce=amr.Sum())
 
 def test_the_combiner_takes_four_records_and_the_reducer_gets_three(engine):
     job = amr.Job(map=words, combiner=add, reduce=add)
-    result = engine.run_sync(job, ["hello edison", "hello kevin"], reducers=1)
+    result = engine.run_sync(job, ["hello edison", "hello kevin"], mappers=1, reducers=1)
     assert result.pairs == [("edison", 1), ("hello", 2), ("kevin", 1)]
     assert result.counters["combine_input_records"] == 4
     assert result.counters["reduce_input_records"] == 3
@@ -211,7 +211,7 @@ def stops(line):
 )
 def test_a_wrong_function_is_told_where_and_how(engine, fields, message):
     with pytest.raises(amr.TaskError, match=message):
-        engine.run_sync(amr.Job(**fields), ["first", "second"], reducers=1)
+        engine.run_sync(amr.Job(**fields), ["first", "second"], mappers=1, reducers=1)
 
 
 def test_a_column_in_another_letter_case_is_pointed_out(engine, tmp_path):

@@ -99,4 +99,4 @@ def test_steps_are_in_the_order_of_their_tasks_whichever_ends_first(amr_engine):
 def test_a_large_input_is_refused(monkeypatch):
     monkeypatch.setattr(tracing, "MOST_STEPS", 10)
     with pytest.raises(amr.UsageError, match="for small inputs"):
-        InlineEngine().run_sync(amr.Job(map=words), [LINE] * 11, trace=True)
+        InlineEngine().run_sync(amr.Job(map=words), [LINE] * 11, trace=True, mappers=1)

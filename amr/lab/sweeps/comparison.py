@@ -4,11 +4,14 @@ import asyncio
 import math
 from collections.abc import AsyncIterable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
 from itertools import product
 from typing import Any
 
 from amr.engine.pipeline import resolve
 from amr.engine.result import Result
+from amr.engine.tables import is_table, whole_table
+from amr.engine.threads import in_user_thread
 from amr.executors.processes.engine import Engine
 from amr.formats.listed import Listed
 from amr.formats.union import Union
@@ -126,7 +129,11 @@ def _options_of(setting: dict[str, Any], options: dict[str, Any]) -> dict[str, A
 
 async def _repeatable(source: Any) -> Any:
     """Return a source that gives the same records each time. An iterator is read into a list."""
-    if isinstance(source, Source | Result | Collection):
+    if isinstance(source, Source | Result):
+        return source
+    if is_table(source):
+        return await in_user_thread(partial(whole_table, source))
+    if isinstance(source, Collection):
         return source
     if isinstance(source, Union):
         return Union({name: await _repeatable(inner) for name, inner in source.inputs.items()})
