@@ -154,6 +154,10 @@ class Batch:
             self.combined,
         )
 
+    def with_values(self, values: Values, sizes: Numbers | None) -> Batch:
+        """Return the rows with other values, which stand for the same records of the map."""
+        return replace(self, values=values, sizes=sizes, weights=self.row_weights)
+
     def without_empty_rows(self) -> Batch:
         """Drop the keys whose combiner emitted nothing."""
         if self.sizes is None or self.sizes.all():

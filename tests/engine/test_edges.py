@@ -15,7 +15,6 @@ import amr
 from amr.model.columns import record_batch
 from amr.model.context import Pulse
 from amr.tasks.calls.emitter import Emitter
-from amr.tasks.map.buffer import MapBuffer
 
 COUNT = amr.Job(map=lambda key: [(key, 1)], reduce=amr.Sum())
 
@@ -238,20 +237,3 @@ def test_auto_finds_keys_that_repeat_in_a_long_cycle(engine, cycle, least_combin
     assert result.counters["reduce_output_records"] == min(cycle, 1_800_000)
     assert sum(total for _, total in result.pairs) == 1_800_000
     assert least_combined <= result.counters["combine_input_records"] <= 2 * least_combined
-
-
-def test_tables_that_do_not_shrink_are_merged_only_a_few_times(monkeypatch):
-    merges, merge = [], MapBuffer._merge_tables
-    monkeypatch.setattr(MapBuffer, "_merge_tables", lambda self: (merges.append(1), merge(self)))
-    monkeypatch.setattr("amr.tasks.map.buffer._LEAST_WINDOW_BYTES", 100_000)
-    monkeypatch.setattr(MapBuffer, "_start_running", lambda *_: None)
-
-    def drifting(batch):
-        first = batch["value"][0].as_py()
-        return np.arange(first, first + 4000) // 100, 1
-
-    starts = amr.splits(*([first] for first in range(0, 800_000, 4000)))
-    job = amr.Job(map_batches=drifting, reduce=amr.Sum())
-    result = amr.testing.InlineEngine().run_sync(job, starts, mappers=1)
-    assert result.to_dict() == dict.fromkeys(range(8000), 100)
-    assert 1 < len(merges) < 6

@@ -1,23 +1,33 @@
-"""Runs a job's combiner, its own or its aggregator's, and decides whether that pays."""
+"""How a stage reduces a key's values to fewer, on either side of the shuffle.
 
+`combining_for` looks at the job once and picks the stage's strategy: `Folding` for an aggregator,
+`Calling` for a combiner function or `Reducer`, and `Piping` for a `BlockReducer`. Callers then only
+ask whether combining some groups `pays`, and `run` it.
+
+What a combiner makes may be far larger than what it is given, such as a 16 kB sketch of one number.
+So results come in blocks that are bounded by their own size, and the caller can ship or spill each
+block before the next is made.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce
 from operator import length_hint
 from types import GeneratorType
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from amr.model.aggregators import Aggregator, state_of
 from amr.model.checks import name_of
-from amr.model.columns import Pairs, as_list
+from amr.model.columns import Column, Pairs, as_list
 from amr.model.context import Pulse
-from amr.model.copies import ATOMS, copy_of
+from amr.model.copies import ATOMS, copy_of, rough_size
 from amr.model.errors import CombinerError
-from amr.model.job import BlockReducer, Reducer
+from amr.model.job import BlockReducer, ReduceFunction, Reducer
+from amr.records.arrays import Numbers
 from amr.records.batch import Batch
 from amr.records.grouping import Groups, sort
 from amr.records.keys.canonical import BadKey, encode_key
@@ -29,170 +39,214 @@ from amr.tasks.failures import USER_FAILURES, blamed, blaming, short
 from amr.tasks.stage import Stage, Tally
 from amr.tasks.tracing import record_step
 
-# What `combine="auto"` weighs, in seconds. They are constants so that counts alone decide.
-_KERNEL_COST_PER_RECORD = 10e-9
-_PYTHON_COST_PER_RECORD = 40e-9
-_PYTHON_COST_PER_KEY = 700e-9
-_SAVED_PER_RECORD = 80e-9
+# What `combine="auto"` weighs. They are constants so that counts decide, and timings never do.
+_KERNEL_S_PER_RECORD = 10e-9
+_PYTHON_S_PER_RECORD = 40e-9
+_PYTHON_S_PER_KEY = 700e-9
+_SAVED_S_PER_RECORD = 80e-9
 _COMPRESSED_SHARE = 0.25
 _TOO_FEW_TO_JUDGE = 2000
 _LEAST_REMOVED_SHARE = 0.02
 
 
-class Combining:
-    """Combines groups, on either side of the shuffle."""
+class Combining(ABC):
+    """One way to combine. `phase` is what errors call it: "combine" or "reduce"."""
 
-    def __init__(self, stage: Stage, tally: Tally, pulse: Pulse) -> None:
+    has_kernel = False
+    """Whether plain numbers are combined without calling Python for each key."""
+
+    def __init__(self, stage: Stage, tally: Tally, pulse: Pulse, phase: str = "combine") -> None:
         self._stage = stage
         self._tally = tally
         self._pulse = pulse
-        self._emitter = Emitter("combine", pulse)
-        self._guard = Guard(stage)
+        self._phase = phase
+        self._emitter = Emitter(phase, pulse)
 
     def pays(self, groups: Groups, bytes_per_s: float | None) -> bool:
-        """Whether to combine these groups, whose next step is a link of this rate."""
+        """Whether to combine these groups, if they will next cross a link of this rate."""
         options, records = self._stage.options, len(groups.values)
-        if not self._stage.combines:
-            return False
         if options.combine != "auto" or records < _TOO_FEW_TO_JUDGE:
             return True
-        saved_s = _SAVED_PER_RECORD
+        saved_s = _SAVED_S_PER_RECORD
         if bytes_per_s is not None:
             record_bytes = groups.values.bytes_before(records) / records
             if options.zstd_level is None:
                 record_bytes += groups.keys.nbytes / len(groups)
             saved_s += record_bytes * (_COMPRESSED_SHARE if options.zstd_level else 1) / bytes_per_s
-        if kernels.has_kernel(self._stage.job.reduce):
-            cost_s = records * _KERNEL_COST_PER_RECORD
-        else:
-            cost_s = records * _PYTHON_COST_PER_RECORD + len(groups) * _PYTHON_COST_PER_KEY
+        cost_s = records * _PYTHON_S_PER_RECORD + len(groups) * _PYTHON_S_PER_KEY
+        if self.has_kernel:
+            cost_s = records * _KERNEL_S_PER_RECORD
         removed = records - len(groups)
         return removed > _LEAST_REMOVED_SHARE * records and removed * saved_s > cost_s
 
-    def run(self, groups: Groups) -> Batch:
-        """Return the keys, in the same order, with what the combiner made of their values.
+    def run(self, groups: Groups) -> Iterator[Batch]:
+        """Yield the keys with what the combiner made of their values, and trace the calls.
 
-        A `BlockReducer` gives them in key order, and may add keys of its own, as in Hadoop.
+        Sorted groups give sorted blocks. A key may be in more than one, or have no values.
         """
-        job = self._stage.job
-        if isinstance(job.combiner, BlockReducer):
-            return self._call_on_blocks(job.combiner, groups.in_order())
-        if isinstance(job.reduce, Aggregator):
-            combined = self.fold(job.reduce, groups, "combine")
-        else:
-            combined = self._call(job.combiner, arranged := groups.arranged())
-            self._guard.inspect(arranged)
+        before = {}
         if self._stage.options.trace:
-            keys, before = groups.arranged().groups()
-            for key, values, after in zip(keys, before, combined.groups()[1], strict=True):
-                record_step(self._tally, "combine", key, values, [(key, v) for v in after])
-        return combined
+            given = groups.arranged()
+            before = dict(zip(given.keys.to_pylist(), given.groups()[1], strict=True))
+        for block in self.blocks(groups):
+            if self._stage.options.trace:
+                for name, key, after in zip(block.keys.to_pylist(), *block.groups(), strict=True):
+                    pairs = [(key, value) for value in after]
+                    record_step(self._tally, "combine", key, before.pop(name, ()), pairs)
+            yield block
 
-    def fold(self, aggregator: Aggregator, groups: Groups, phase: str) -> Batch:
-        """Return one state for each key."""
-        states = None
-        if kernels.has_kernel(aggregator):
+    @abstractmethod
+    def blocks(self, groups: Groups) -> Iterator[Batch]:
+        """Like `run`, without the trace."""
+
+    def _each_key(
+        self, batch: Batch, results_of: Callable[[object, Sequence[object]], Iterable[object]]
+    ) -> Iterator[tuple[Batch, list[object], Numbers]]:
+        """Call Python for each row. Yield some rows, all their results, and how many each has."""
+        for rows in batch.whole_row_blocks(self._stage.block_bytes):
+            keys, groups = rows.groups()
+            cursor, start = iter(keys), 0
+            self._pulse.position = partial(length_hint, cursor)
+            while start < len(rows):
+                results, ends, room_bytes = [], [0], 4 * self._stage.block_bytes
+                try:
+                    for key, values in zip(cursor, groups, strict=True):
+                        for result in results_of(key, values):
+                            results.append(result)
+                            if type(result) is not int and type(result) is not float:
+                                room_bytes -= rough_size(result)
+                        ends.append(len(results))
+                        if room_bytes < 0:
+                            break
+                except USER_FAILURES as error:
+                    where = f"key {short(keys[start + len(ends) - 1])}"
+                    failure = self._emitter.failure(self._stage.job.combiner, where, error)
+                    raise failure from failure.__cause__
+                self._pulse.beats += 1
+                stop = start + len(ends) - 1
+                yield rows.slice(start, stop), results, np.diff(ends)
+                start = stop
+
+    def _values(self, column: Column) -> Values:
+        with blaming(f"{self._phase} made a value that cannot be pickled"):
+            return Values.of(column)
+
+    def _weightless(self, pairs: Pairs) -> Batch:
+        """Return a combiner's own pairs, which stand for no records of the map."""
+        batch = Batch.of(pairs.keys, self._values(pairs.values))
+        return replace(batch, weights=np.zeros(len(batch), np.int64))
+
+
+class Folding(Combining):
+    """Folds values into one state for each key: by a kernel if it can, or else in Python."""
+
+    def __init__(
+        self, aggregator: Aggregator, stage: Stage, tally: Tally, pulse: Pulse, phase: str
+    ) -> None:
+        super().__init__(stage, tally, pulse, phase)
+        self._aggregator = aggregator
+        self.has_kernel = kernels.has_kernel(aggregator)
+
+    def blocks(self, groups: Groups) -> Iterator[Batch]:
+        aggregator = self._aggregator
+        if self.has_kernel:
             marks = kernels.Marks(groups.codes(), groups.sizes())
             states = kernels.fold(aggregator, groups.values, marks, groups.combined)
-        if states is None:
+            if states is not None:
+                yield groups.with_values(states, None, combined=True)
+                return
+        fold = (
+            partial(reduce, aggregator.merge) if groups.combined else partial(state_of, aggregator)
+        )
+        for rows, folded, _ in self._each_key(groups.arranged(), lambda _, some: [fold(some)]):
+            yield replace(rows.with_values(self._values(folded), None), combined=True)
 
-            def state(_: Any, values: Sequence[Any]) -> Any:
-                if groups.combined:
-                    return reduce(aggregator.merge, values)
-                return state_of(aggregator, values)
+    def finish(self, states: Batch) -> Iterator[Pairs]:
+        """Yield the results for keys that have one state each."""
+        results, finish = kernels.finish(self._aggregator, states.values), self._aggregator.finish
+        if results is not None:
+            yield Pairs(states.user_keys(), results)
+            return
+        for rows, results, _ in self._each_key(states, lambda _, one: [copy_of(finish(one[0]))]):
+            yield Pairs(rows.user_keys(), results)
 
-            parts = [
-                self._values(self.each_group(rows, state, phase), phase)
-                for rows in groups.arranged().whole_row_blocks(self._stage.block_bytes)
-            ]
-            states = Values.concat(parts)
-        return groups.with_values(states, None, combined=True)
 
-    def each_group(
-        self, batch: Batch, function: Callable[[Any, Sequence[Any]], Any], phase: str
-    ) -> list[Any]:
-        """Return `function(key, values)` for each row, naming the key if it fails."""
-        keys, values = batch.groups()
-        cursor = iter(keys)
-        self._pulse.position = partial(length_hint, cursor)
-        try:
-            return [function(key, group) for key, group in zip(cursor, values, strict=True)]
-        except USER_FAILURES as error:
-            where = f"key {short(keys[len(keys) - length_hint(cursor) - 1])}"
-            failure = Emitter(phase, self._pulse).failure(self._stage.job.combiner, where, error)
-            raise failure from failure.__cause__
-        finally:
-            self._pulse.beats += 1
+class Calling(Combining):
+    """Calls a function, or a fresh copy of a `Reducer`, for each key."""
 
-    def _call_on_blocks(self, combiner: BlockReducer, batch: Batch) -> Batch:
-        blocks = sorted_pairs(batch, self._stage.block_bytes)
-        sizes = np.zeros(len(batch), np.int64)
-        parts = [replace(batch, values=Values.of([]), sizes=sizes, weights=batch.row_weights)]
-        for block in blamed(partial(combiner.reduce_sorted, blocks), "combine failed"):
-            part = Batch.of(block.keys, self._values(block.values, "combine"))
-            parts.append(replace(part, weights=np.zeros(len(part), np.int64)))
-        combined = sort(Batch.concat(parts))
-        if self._stage.options.trace:
-            before = dict(zip(*batch.groups(), strict=True))
-            for key, after in zip(*combined.groups(), strict=True):
-                pairs = [(key, value) for value in after]
-                record_step(self._tally, "combine", key, before.get(key, ()), pairs)
-        return combined
+    def __init__(
+        self, combiner: ReduceFunction | Reducer, stage: Stage, tally: Tally, pulse: Pulse
+    ) -> None:
+        super().__init__(stage, tally, pulse)
+        self._combiner = combiner
+        self._guard = Guard(stage)
 
-    def _call(self, combiner: Any, batch: Batch) -> Batch:
-        if not isinstance(combiner, Reducer):
-            return self._call_function(combiner, batch)
-        with blaming("combine failed in setup()"):
-            combiner = deepcopy(combiner)
-            combiner.setup()
-        combined = self._call_function(combiner.reduce, batch)
-        return self._add_by_key(combined, self._emitter.clean_up(combiner))
+    def blocks(self, groups: Groups) -> Iterator[Batch]:
+        batch = groups.arranged()
+        function, last_pairs = set_up(self._combiner, self._phase, self._pulse)
 
-    def _call_function(self, combiner: Callable[..., Any], batch: Batch) -> Batch:
-        output: list[Any] = []
-
-        def call(key: Any, values: Sequence[Any]) -> int:
-            pairs = combiner(key, values)
+        def results_of(key: object, values: Sequence[object]) -> Iterator[object]:
+            pairs = function(key, values)
             for pair in pairs if type(pairs) is GeneratorType else output_of(pairs):
                 emitted, value = pair if type(pair) is tuple and len(pair) == 2 else as_pair(pair)
                 if emitted is not key and not _same_key(emitted, key):
                     raise self._changed_key(f"{short(emitted)} for the key {short(key)}")
-                output.append(value if type(value) in ATOMS else copy_of(value))
-            return len(output)
+                yield value if type(value) in ATOMS else copy_of(value)
 
-        parts, sizes = [], []
-        for rows in batch.whole_row_blocks(self._stage.block_bytes):
-            sizes.append(np.diff(self.each_group(rows, call, "combine"), prepend=0))
-            parts.append(self._values(output, "combine"))
-            output.clear()
-        values = Values.concat(parts)
-        return replace(batch, values=values, sizes=np.concatenate(sizes), weights=batch.row_weights)
-
-    def _add_by_key(self, batch: Batch, blocks: Iterable[Pairs]) -> Batch:
-        """Add pairs that were emitted outside a call for one key to their keys' rows."""
-        parts = [Batch.of(block.keys, self._values(block.values, "combine")) for block in blocks]
-        if not parts:
-            return batch
-        extra = Batch.concat(parts)
-        rows = pc.index_in(extra.keys, batch.keys)
-        if rows.null_count:
-            stranger = as_list(extra.user_keys())[pc.index(rows.is_null(), True).as_py()]
-            raise self._changed_key(f"{short(stranger)}, which was not among its keys")
-        marks = np.concatenate([np.repeat(np.arange(len(batch)), batch.row_sizes), rows.to_numpy()])
-        values = Values.concat([batch.values, extra.values])
-        return Groups(
-            batch.keys, batch.originals, batch.row_weights, values, False, marks=marks
-        ).arranged()
-
-    def _values(self, column: Any, phase: str) -> Values:
-        with blaming(f"{phase} made a value that cannot be pickled"):
-            return Values.of(column)
+        for rows, results, sizes in self._each_key(batch, results_of):
+            yield rows.with_values(self._values(results), sizes)
+        for extra in map(self._weightless, last_pairs()):
+            if (row := pc.index(pc.is_in(extra.keys, batch.keys), False).as_py()) >= 0:
+                stranger = as_list(extra.user_keys())[row]
+                raise self._changed_key(f"{short(stranger)}, which was not among its keys")
+            yield sort(extra)
+        self._guard.inspect(batch)
 
     def _changed_key(self, what: str) -> CombinerError:
         return CombinerError(
-            f"The combiner {name_of(self._stage.job.combiner)} emitted {what}.\n"
+            f"The combiner {name_of(self._combiner)} emitted {what}.\n"
             "A combiner must keep the key, as in: yield key, sum(values). Change keys in the map."
         )
+
+
+class Piping(Combining):
+    """Gives all pairs, in key order, to a `BlockReducer`. As in Hadoop, it may add keys."""
+
+    def __init__(self, combiner: BlockReducer, stage: Stage, tally: Tally, pulse: Pulse) -> None:
+        super().__init__(stage, tally, pulse)
+        self._combiner = combiner
+
+    def blocks(self, groups: Groups) -> Iterator[Batch]:
+        batch = groups.in_order()
+        given = sorted_pairs(batch, self._stage.block_bytes)
+        output = blamed(partial(self._combiner.reduce_sorted, given), "combine failed")
+        # The keys without their values keep count of the records that each stands for.
+        counts = batch.with_values(Values.of([]), np.zeros(len(batch), np.int64))
+        yield sort(Batch.concat([counts, *map(self._weightless, output)]))
+
+
+def combining_for(stage: Stage, tally: Tally, pulse: Pulse) -> Combining | None:
+    """Return the stage's way to combine, or None if it does not."""
+    job = stage.job
+    if stage.combines and isinstance(job.reduce, Aggregator):
+        return Folding(job.reduce, stage, tally, pulse, "combine")
+    if not stage.combines or job.combiner is None:
+        return None
+    if isinstance(job.combiner, BlockReducer):
+        return Piping(job.combiner, stage, tally, pulse)
+    return Calling(job.combiner, stage, tally, pulse)
+
+
+def set_up(
+    reducer: ReduceFunction | Reducer, phase: str, pulse: Pulse
+) -> tuple[ReduceFunction, Callable[[], Iterable[Pairs]]]:
+    """Return what to call for each key, and what to call after the last for any more pairs."""
+    if not isinstance(reducer, Reducer):
+        return reducer, tuple
+    with blaming(f"{phase} failed in setup()"):
+        reducer = deepcopy(reducer)
+        reducer.setup()
+    return reducer.reduce, partial(Emitter(phase, pulse).clean_up, reducer)
 
 
 def sorted_pairs(batch: Batch, block_bytes: int) -> Iterator[Pairs]:
@@ -201,7 +255,7 @@ def sorted_pairs(batch: Batch, block_bytes: int) -> Iterator[Pairs]:
         yield Pairs(block.user_keys(), block.values.column())
 
 
-def _same_key(a: Any, b: Any) -> bool:
+def _same_key(a: object, b: object) -> bool:
     try:
         return encode_key(a) == encode_key(b)
     except BadKey:

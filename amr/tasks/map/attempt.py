@@ -2,18 +2,15 @@
 
 from amr.model.context import Pulse, Scope, entered
 from amr.model.stores import Split
-from amr.records.batch import Batch
 from amr.records.frames import Header
 from amr.tasks.calls.batch_output import as_pairs
 from amr.tasks.map.buffer import MapBuffer
-from amr.tasks.map.encoding import SmallFilePairs, batch_of
+from amr.tasks.map.encoding import batch_of
 from amr.tasks.map.mapping import Mapping
 from amr.tasks.part_output import write_part
 from amr.tasks.shuffle.output import Send, ShuffleOutput
 from amr.tasks.shuffle.partition import Partitioner
 from amr.tasks.stage import Stage, Tally
-
-_SMALL_SPLIT_BYTES = 1 << 16
 
 
 class MapAttempt:
@@ -28,8 +25,6 @@ class MapAttempt:
         self._mapping = Mapping(stage, self._tally, pulse)
         output = ShuffleOutput(stage, partitioner, header, send, self._tally)
         self._buffer = MapBuffer(stage, output, self._tally, pulse)
-        self._small_files = SmallFilePairs()
-        self._joins_splits = stage.pools_splits or not stage.combines
         self._scope: Scope | None = None
 
     def run(self, index: int, attempt: int, split: Split) -> None:
@@ -42,23 +37,15 @@ class MapAttempt:
             if not stage.options.reducers:
                 write_part(stage, "m", index, attempt, map(as_pairs, outputs), self._tally)
                 return
-            is_small = self._joins_splits and 0 < split.size_bytes < _SMALL_SPLIT_BYTES
             for output in outputs:
-                if not (is_small and split.path and self._small_files.take(output, split.path)):
-                    self._add([*self._small_files.drain(), batch_of(output, mapping.near)])
-                elif self._small_files.pairs >= mapping.block_pairs:
-                    self._add(self._small_files.drain())
+                batch = batch_of(output, mapping.near)
+                self._tally.counters["map_output_records"] += len(batch)
+                self._buffer.add(batch)
             self._buffer.end_split()
 
     def close(self) -> Tally:
         """Send what is still held, and return what the splits counted."""
         if self._scope is not None:
             with entered(self._scope):
-                self._add(self._small_files.drain())
                 self._buffer.flush()
         return self._tally
-
-    def _add(self, batches: list[Batch]) -> None:
-        for batch in batches:
-            self._tally.counters["map_output_records"] += len(batch)
-            self._buffer.add(batch)

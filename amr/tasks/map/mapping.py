@@ -30,11 +30,6 @@ class Mapping:
             isinstance(stage.job.map, BlockMapper) and stage.job.map.is_columnar
         )
 
-    @property
-    def block_pairs(self) -> int:
-        """About how many pairs like the latest make a block."""
-        return self._emitter.block_pairs
-
     def near(self) -> str:
         """Say roughly where the latest pairs came from."""
         return "the input" if self._chunk is None else f"{self._chunk.place(0)} or soon after"

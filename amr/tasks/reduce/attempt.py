@@ -28,7 +28,7 @@ def run_reduce(
     began_s, cpu_s = time.monotonic(), time.process_time()
     with entered(stage.scope(f"reduce-{partition}", attempt, None, tally, pulse)):
         sorter = Sorter(stage, tally, pulse)
-        groups = whole_groups(_in_order(stage, sorter, segments), stage, sorter.alike)
+        groups = whole_groups(_in_order(stage, sorter, segments), stage)
         output = Reduction(stage, tally, pulse).run(_measured(groups, stage, tally, load, pulse))
         write_part(stage, "r", partition, attempt, output, tally)
     tally.counters["reduce_input_groups"] = load.groups
@@ -52,7 +52,8 @@ def run_merge(
         sorter = Sorter(stage, tally, pulse)
         output = ShuffleOutput(stage, partitioner, header, send, tally)
         for block in _in_order(stage, sorter, segments):
-            output.forward(sorter.combine(Groups.of_sorted(block)))
+            for combined in sorter.combine(Groups.of_sorted(block)):
+                output.forward(combined)
     return tally
 
 

@@ -1,7 +1,7 @@
 """Makes groups whole again after sorting has cut them into blocks, on disk if they are large."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -85,9 +85,7 @@ class LargeGroup:
         return (replace(page, originals=self._head.originals) for page in self.values._pages())
 
 
-def whole_groups(
-    blocks: Iterable[Batch], stage: Stage, alike: Callable[[list[Batch]], list[Batch]]
-) -> Iterator[Batch | LargeGroup]:
+def whole_groups(blocks: Iterable[Batch], stage: Stage) -> Iterator[Batch | LargeGroup]:
     """Yield sorted blocks such that no key is in two of them."""
     # As Python objects, values take several times what they take in a column.
     most_bytes = stage.buffer_bytes // 8
@@ -106,7 +104,7 @@ def whole_groups(
                     large.add(pieces.pop(0))
             if head > tail:
                 continue
-            yield large or merge_neighbours(Batch.concat(alike(pieces)))
+            yield large or merge_neighbours(Batch.concat(pieces))
             pieces, large = [], None
         if head < tail:
             yield block.slice(head, tail)

@@ -3,6 +3,9 @@
 A full buffer is combined if the job allows, and then written out as a sorted run. Arrow has no
 k-way merge, so runs are merged a round at a time: load a block of each, cut them all at the least
 last key, and sort what lies before the cut.
+
+An aggregator's states cannot be sorted together with raw values. So from the first state on, the
+sorter holds only states: it folds what it already has, and any raw values that come later.
 """
 
 from collections import deque
@@ -12,7 +15,7 @@ from amr.model.context import Pulse
 from amr.records.batch import Batch
 from amr.records.frames import Header, unseal
 from amr.records.grouping import Groups, sort
-from amr.tasks.combine.combining import Combining
+from amr.tasks.combine.combining import combining_for
 from amr.tasks.reduce.spill import Place, SpillFile, opened
 from amr.tasks.stage import Stage, Tally
 
@@ -53,30 +56,28 @@ class Sorter:
         self._stage = stage
         self._counters = tally.counters
         self._pulse = pulse
-        self._combining = Combining(stage, tally, pulse)
+        self._combining = combining_for(stage, tally, pulse)
         self._held: list[Batch] = []
         self._sealed: list[tuple[Header, bytes]] = []
         self._spilled_last: Header | None = None
         self._held_bytes = 0
+        self._holds_states = False
         self._file: SpillFile | None = None
         self._runs: list[_Run] = []
 
     def add(self, batch: Batch) -> None:
         """Take a batch. Of equal keys, those added first come out first."""
-        self._pulse.beats += 1
-        self._held.append(batch)
-        self._held_bytes += batch.size_bytes
+        self._hold(batch)
         if self._held_bytes < self._stage.buffer_bytes:
             return
-        self._held_bytes = 0
-        batch = self._sorted(self._held)
-        if self._combining.pays(groups := Groups.of_sorted(batch), None):
-            batch = self.combine(groups)
-        del groups
-        if batch.size_bytes >= self._stage.buffer_bytes // 4:
-            self._spill(batch)
-        elif len(batch):
-            self._held, self._held_bytes = [batch], batch.size_bytes
+        groups = Groups.of_sorted(self._take_held())
+        if self._combining and self._combining.pays(groups, None):
+            self._hold_combined(groups)
+            del groups
+            if self._held_bytes >= self._stage.buffer_bytes // 4:
+                self._spill(self._take_held())
+        else:
+            self._spill(groups.in_order())
 
     def add_sealed(self, segment: bytes) -> None:
         """Take a segment that will not be combined. It is sorted already, so it spills unopened."""
@@ -103,9 +104,10 @@ class Sorter:
         self._held += [opened(segment) for _, segment in self._sealed]
         self._sealed.clear()
         if self._held and not self._runs:
-            yield from self._sorted(self._held).blocks(self._stage.block_bytes)
-        elif self._held:
-            self._spill(self._sorted(self._held))
+            yield from self._take_held().blocks(self._stage.block_bytes)
+            return
+        if self._held:
+            self._spill(self._take_held())
         runs, self._runs, self._file = self._runs, [], None
         fitting = self._stage.options.memory_bytes // (2 * self._stage.block_bytes)
         fan_in = min(max(fitting, _LEAST_FAN_IN), _MOST_FAN_IN)
@@ -113,27 +115,43 @@ class Sorter:
             runs = self._fewer(runs, fan_in)
         yield from self._merge(runs)
 
-    def combine(self, groups: Groups) -> Batch:
+    def combine(self, groups: Groups) -> Iterator[Batch]:
         """Run the combiner on the reduce side, and count it."""
-        combined = self._combining.run(groups)
-        if len(combined) > len(groups):  # A new key may belong to another partition.
-            return groups.in_order()
-        combined = combined.without_empty_rows()
+        assert self._combining is not None
+        for block in self._combining.run(groups):
+            if len(block) > len(groups):  # A key that it added may belong to another partition.
+                yield groups.in_order()
+                return
+            self._counters["reduce_combine_output_records"] += block.records
+            if block.records:
+                yield block.without_empty_rows()
         self._counters["reduce_combine_input_records"] += len(groups.values)
-        self._counters["reduce_combine_output_records"] += combined.records
-        return combined
 
-    def alike(self, batches: list[Batch]) -> list[Batch]:
-        """Turn raw values into states if any batch holds states, as only like can be merged."""
-        if len({batch.combined for batch in batches}) > 1:
-            batches[:] = [
-                b if b.combined else self.combine(Groups.of_sorted(sort(b))) for b in batches
-            ]
-        return batches
+    def _hold(self, batch: Batch) -> None:
+        self._pulse.beats += 1
+        if batch.combined and not self._holds_states:
+            self._holds_states = True
+            for block in self.blocks():
+                self._hold(block)
+        if self._holds_states and not batch.combined:
+            self._hold_combined(Groups.of_sorted(sort(batch)))
+        else:
+            self._held.append(batch)
+            self._held_bytes += batch.size_bytes
+
+    def _hold_combined(self, groups: Groups) -> None:
+        for block in self.combine(groups):
+            if self._held_bytes >= self._stage.buffer_bytes:
+                self._spill(self._take_held())
+            self._hold(block)
+
+    def _take_held(self) -> Batch:
+        self._held_bytes = 0
+        return self._sorted(self._held)
 
     def _sorted(self, batches: list[Batch]) -> Batch:
         self._pulse.beats += 1
-        return sort(Batch.drain(self.alike(batches)))
+        return sort(Batch.drain(batches))
 
     def _spill(self, batch: Batch) -> None:
         self._file = self._file or SpillFile(self._stage.scratch)

@@ -4,7 +4,6 @@ from collections import defaultdict
 import pytest
 
 import amr
-from amr.records.batch import Batch
 
 VALUES = {"one": 1, "none": None, "float": 0.5, "text": "t", "pair": (1, "a"), "list": [2]}
 
@@ -45,19 +44,8 @@ def test_small_and_large_files_keep_their_values_in_order(tmp_path, amr_engine, 
     assert result.counters["map_output_records"] == sum(map(len, files))
 
 
-@pytest.mark.parametrize(("combine", "batches", "sent"), [("node", 1, 1), ("task", 50, 50)])
-def test_small_files_are_encoded_together(tmp_path, monkeypatch, combine, batches, sent):
-    made, of = [], Batch.of
-    monkeypatch.setattr(Batch, "of", lambda *columns: made.append(1) or of(*columns))
-    write(tmp_path, [["a one"]] * 50)
-    engine = amr.testing.InlineEngine(mappers=1, combine=combine)
-    result = engine.run_sync(amr.Job(map=tagged, reduce=amr.Sum()), tmp_path)
-    assert result.pairs == [("a", 50)]
-    assert (len(made), result.counters["shuffle_records"]) == (batches, sent)
-
-
 def test_a_bad_key_names_its_file_among_many(tmp_path, amr_engine):
     write(tmp_path, [["bad" if number == 37 else "good"] for number in range(80)])
     job = amr.Job(map=lambda line: [([] if line == "bad" else line, 1)], reduce=amr.Sum())
-    with pytest.raises(amr.TaskError, match=r"037\.txt, map emitted the key \[\]"):
+    with pytest.raises(amr.TaskError, match=r"037\.txt, line 1 .* map emitted the key \[\]"):
         amr_engine.run_sync(job, tmp_path)

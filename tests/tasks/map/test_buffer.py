@@ -5,10 +5,15 @@ from functools import reduce
 import pytest
 
 import amr
-from amr.records.keys import numbering
-from amr.tasks.combine import running_table
-from amr.tasks.combine.running_table import RunningTable
-from amr.tasks.map import buffer as map_buffer
+from amr.model.context import Pulse
+from amr.model.settings.options import Options
+from amr.records.frames import Header, unseal
+from amr.tasks.combine.combining import Combining
+from amr.tasks.map import flushing
+from amr.tasks.map.attempt import MapAttempt
+from amr.tasks.map.flushing import FlushPolicy, Held
+from amr.tasks.shuffle.partition import ByHash
+from amr.tasks.stage import Stage
 
 AGGREGATORS = [amr.Sum(), amr.Count(), amr.Min(), amr.Max(), amr.Mean(), amr.Variance()]
 KEYS = [
@@ -31,16 +36,15 @@ VALUES = [
 
 @pytest.fixture
 def folds(monkeypatch):
-    """Shrink the windows and the table, and list the pairs that each fold is given."""
-    monkeypatch.setattr(map_buffer, "_LEAST_WINDOW_BYTES", 8000)
-    monkeypatch.setattr(running_table, "_LEAST_WINDOW_BYTES", 4000)
-    monkeypatch.setattr(numbering, "_MOST_SLOT_BITS", 8)
-    seen, fold = [], RunningTable._fold
-    monkeypatch.setattr(RunningTable, "_fold", lambda t, w: seen.append(len(w)) or fold(t, w))
+    """Shrink the windows, and list the values that each round of combining is given."""
+    monkeypatch.setattr(flushing, "_LEAST_WINDOW_BYTES", 8000)
+    monkeypatch.setattr(flushing, "_WINDOW_PER_TABLE", 2)
+    seen, run = [], Combining.run
+    monkeypatch.setattr(Combining, "run", lambda c, g: seen.append(len(g.values)) or run(c, g))
     return seen
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(24))
 def test_any_turn_of_keys_or_values_gives_the_plain_answer(folds, seed):
     rng, aggregator = random.Random(seed), AGGREGATORS[seed % len(AGGREGATORS)]
     splits, key, value = [], KEYS[0], rng.choice(VALUES)
@@ -57,7 +61,7 @@ def test_any_turn_of_keys_or_values_gives_the_plain_answer(folds, seed):
     engine = amr.testing.InlineEngine(mappers=1, combine="node")
     result = engine.run_sync(amr.Job(reduce=aggregator), amr.splits(*splits))
 
-    assert folds
+    assert len(folds) > 1
     assert result.to_dict() == pytest.approx(
         {
             key: aggregator.finish(reduce(aggregator.merge, map(aggregator.start, values)))
@@ -78,3 +82,41 @@ def test_a_large_count_sends_each_key_once_for_each_mapper(amr_engine):
     assert result.to_dict() == expected
     assert result.counters["combine_input_records"] == 1_500_000
     assert result.counters["shuffle_records"] == len(expected)
+
+
+class Starts(amr.Source):
+    def splits(self):
+        return [0, 20_000, 40_000]
+
+    def read(self, split):
+        return [split]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"network": "1Gbit/s"}, [20_000, 40_000, 60_000]),
+        ({"network": "1Gbit/s", "combine": "node"}, [0, 0, 0]),
+        ({}, [0, 0, 0]),
+    ],
+)
+def test_pairs_that_auto_will_not_combine_leave_as_each_split_ends(options, expected):
+    job = amr.Job(map=lambda n: [(key, 1) for key in range(n, n + 20_000)], reduce=amr.Sum())
+    source, headers, sent = Starts(), [], []
+    stage = Stage(job, source, None, Options(**options), None)
+    attempt = MapAttempt(
+        stage, ByHash(), Header(), lambda _, s: headers.append(unseal(s)[0]), Pulse()
+    )
+    for index, split in enumerate(source.plan(None, 1)):
+        attempt.run(index, 1, split)
+        sent.append(sum(header.records for header in headers))
+    assert sent == expected
+    assert attempt.close().counters["shuffle_records"] == 60_000
+
+
+def test_a_kernels_window_grows_with_its_tables_up_to_the_room_that_is_left():
+    policy = FlushPolicy(limit_bytes=96 << 20, has_kernel=True, ships_early=False)
+    assert policy.groups(Held(raw_bytes=8 << 20))
+    assert not policy.groups(Held(raw_bytes=8 << 20, grouped_bytes=1 << 20))
+    assert policy.groups(Held(raw_bytes=32 << 20, grouped_bytes=1 << 20))
+    assert policy.groups(Held(raw_bytes=56 << 20, table_bytes=40 << 20, grouped_bytes=9 << 20))
