@@ -1,172 +1,323 @@
-"""The emulated network: when does each transfer arrive? Pure: time is an argument.
+"""The emulated network: when does each transfer arrive? Pure: times are arguments, in seconds from
+the run's start, and the same calls always give the same answers.
 
-No link ever carries more than its rate, and none idles while a flow could use it, however late the
-caller is: the past is worked out from the times of the submits, not from when it is asked for.
+Time moves in steps. The fabric plans one step ahead, with a few array operations over all flows,
+and lists the arrivals in it. Until the step ends, `next_due_s` and `advance` only read that list.
+A submit or a drop in the middle of a step cuts it short. No link ever carries more than its rate,
+and a late caller loses no link time: the past is worked out from the times of the submits.
 
-Rates change only when a flow starts or runs dry, so time moves from one such event to the next.
-Events closer than a grain share one step, in which the links' bytes are divided with each flow
-capped at its backlog. That wastes no link time, and delays a transfer by at most the grain.
+Flows keep their rates until one starts or runs dry, or a link's rate changes. An *exact* step goes
+from one such event to the next. With many flows that would take too many steps, so a `Grain` lets
+one *coarse* step cover many events: the bytes that the links can carry in it are shared max-min
+fairly, with each flow capped at its backlog, so that what a short flow leaves goes to the others.
+
+A grain costs accuracy in two ways. A new transfer waits up to one grain for the next step. And an
+arrival within a coarse step is an estimate, which can be off by as much as that step is long.
 """
 
 import math
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
-from amr.cluster.sharing import Floats, Paths, fair_shares
+from amr.cluster.backlog import Backlog
+from amr.cluster.backlog import Transfer as Transfer
+from amr.cluster.link_use import LinkMeter, LinkUse
+from amr.cluster.sharing import Floats, Indexes, fair_shares, link_totals
 from amr.cluster.topology import Topology
 from amr.model.settings.network import Network
 
-# Several times what a flow adds to a solve, so that solving never fills the driver's loop.
-_GRAIN_S_PER_FLOW = 4e-6
-_ROUNDING_S = 1e-9
+Arrival = tuple[float, Transfer]
+
+_ROUNDING_S = 1e-12
+_MOST_EXACT_TRANSFERS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grain:
+    """How close together events must be to share a step. The default is exact."""
+
+    per_transfer_s: float = 0
+    """The grain is this for each queued transfer..."""
+    of_elapsed: float = 0
+    """...plus this share of the time since `since_s`."""
+    since_s: float = 0
+    of_backlog: float = 0
+    """While nothing new is submitted, a step may also be this share of the least time in which any
+    receiver could get all that is queued for it. So steps are down to the grain again by the time
+    a receiver gets its last byte."""
+    exact_flows: int = 0
+    """All steps are exact until there have been more flows than this, or 10,000 transfers."""
+
+
+REAL_CLOCK = Grain(per_transfer_s=4e-6)
+"""Several times what a transfer adds to a step, so that planning never fills the driver's loop."""
+VIRTUAL_CLOCK = Grain(of_elapsed=0.005, of_backlog=0.2, exact_flows=100)
 
 
 @dataclass(frozen=True)
-class Transfer:
-    """Bytes on their way from one host to another. `tag` is the caller's."""
+class _Step:
+    """What will happen from the fabric's clock until `end_s`, unless the step is cut short."""
 
-    sender: str
-    receiver: str
-    size_bytes: int
-    tag: object = None
+    end_s: float
+    earliest_cut_s: float
+    """A transfer that is submitted before this waits for it."""
+    sent: Floats
+    """The bytes of each flow."""
+    is_exact: bool
+    completed: Indexes
+    """The backlog's rows that leave, in that order."""
+    arrivals_s: list[float]
 
 
 class Fabric:
     """Carries transfers between hosts, first in, first out within each (sender, receiver) flow.
 
-    `submit` only takes note. The work is done in `next_due_s` and `advance`, so call those once
-    for a batch of submits.
+    Submit in the order of time. Submitting only takes note: the work is done by the other calls.
     """
 
-    def __init__(self, network: Network, hosts: Sequence[str]) -> None:
-        self._topology = Topology(network, hosts)
+    def __init__(self, network: Network, hosts: Sequence[str], grain: Grain = REAL_CLOCK) -> None:
+        topology = Topology(network, hosts)
+        self._grain = grain
         self._latency_s = network.latency_s
         # The last link is endless. It pads the paths that stay within a rack.
-        self._capacity = np.array([*self._topology.bytes_per_s, math.inf])
-        self._now_s = -math.inf
-        self._submitted: deque[tuple[float, Transfer]] = deque()
-        self._in_flight: deque[tuple[float, Transfer]] = deque()
+        self._rates = np.array([*(steps[0][1] for steps in topology.rate_steps), math.inf])
+        self._rate_changes = deque(
+            sorted(
+                (time_s, link, rate)
+                for link, steps in enumerate(topology.rate_steps)
+                for time_s, rate in steps[1:]
+            )
+        )
+        self._meter = LinkMeter(topology)
 
-        # A flow keeps its slot in these. Positions count bytes since it last ran dry.
-        self._slots: dict[tuple[str, str], int] = {}
-        self._queues: dict[int, deque[tuple[float, Transfer]]] = {}
-        self._paths: Paths = np.zeros((self._topology.longest_path, 0), dtype=np.intp)
-        self._sent = self._head_end = self._tail_end = np.zeros(0)
-        self._solution: tuple[Paths, Floats] | None = None
+        # A transfer is submitted, then in the backlog, and on its way once a step has it leave.
+        self._submitted: deque[tuple[float, list[Transfer]]] = deque()
+        self._backlog = Backlog(topology)
+        self._on_the_way: deque[Arrival] = deque()
+        self._within_hosts: deque[Arrival] = deque()
+
+        self._now_s = -math.inf
+        """The latest time that the caller has reached."""
+        self._clock_s = -math.inf
+        """The time for which the backlog holds, which is when the planned step starts."""
+        self._step: _Step | None = None
+        self._is_small = True
+        self._flows_seen: set[tuple[str, str]] = set()
+        self._transfers_seen = 0
 
     def submit(self, transfer: Transfer, now_s: float) -> None:
-        """Queue a transfer behind the earlier ones of its flow."""
-        self._submitted.append((now_s, transfer))
+        """Queue a transfer behind the earlier ones of its flow. Within a host it arrives at once."""
+        self.submit_all([transfer], now_s)
+
+    def submit_all(self, transfers: Iterable[Transfer], now_s: float) -> None:
+        """Submit several transfers at the same time."""
+        now_s = max(now_s, self._now_s)
+        crossing = []
+        for transfer in transfers:
+            if transfer.sender == transfer.receiver:
+                self._within_hosts.append((now_s, transfer))
+            else:
+                crossing.append(transfer)
+        if crossing:
+            self._submitted.append((now_s, crossing))
+        if self._is_small:
+            self._flows_seen.update((one.sender, one.receiver) for one in crossing)
+            self._transfers_seen += len(crossing)
+            self._is_small = (
+                len(self._flows_seen) <= self._grain.exact_flows
+                and self._transfers_seen <= _MOST_EXACT_TRANSFERS
+            )
 
     def next_due_s(self) -> float | None:
-        """Return when to call `advance` next, or None if nothing is on its way."""
+        """Return when to call `advance` next, or None if nothing is left to arrive.
+
+        That is the next arrival or, before it, the end of a step, at which nothing need arrive.
+        """
         self._run_until(self._now_s)
-        if self._in_flight:
-            return self._in_flight[0][0]
-        if not self._queues:
-            return None
-        slots, rates = self._solve()
-        wait_s = float(((self._head_end[slots] - self._sent[slots]) / rates).min())
-        return self._now_s + max(wait_s, self._grain_s()) + self._latency_s
+        due_s = math.inf
+        if self._step is None and self._submitted and not self._is_small:
+            # More may be submitted at this very time, so put off planning until just after it.
+            start_s = self._clock_s if self._backlog else self._submitted[0][0]
+            due_s = math.nextafter(max(start_s, self._now_s), math.inf)
+        elif step := self._step or self._plan(self._now_s):
+            due_s = self._end_s(step)
+        elif self._submitted:
+            due_s = self._submitted[0][0]
+        for arrivals in (self._on_the_way, self._within_hosts):
+            if arrivals and arrivals[0][0] < due_s:
+                due_s = arrivals[0][0]
+        return None if due_s == math.inf else max(due_s, self._now_s)
 
     def advance(self, now_s: float) -> list[Transfer]:
         """Return the transfers that have arrived by now, in the order of their arrival."""
+        return [transfer for _, transfer in self.arrivals(now_s)]
+
+    def arrivals(self, now_s: float) -> list[Arrival]:
+        """Like `advance`, with the time at which each transfer arrived."""
         self._run_until(now_s)
         arrived = []
-        while self._in_flight and self._in_flight[0][0] <= now_s + _ROUNDING_S:
-            arrived.append(self._in_flight.popleft()[1])
+        for arrivals in (self._within_hosts, self._on_the_way):
+            while arrivals and arrivals[0][0] <= now_s + _ROUNDING_S:
+                arrived.append(arrivals.popleft())
+        arrived.sort(key=itemgetter(0))
         return arrived
 
     def drop(self, sender: str, now_s: float) -> None:
         """Forget every transfer of a sender that `advance` has not returned."""
+        self.drop_where(lambda transfer: transfer.sender == sender, now_s)
+
+    def drop_where(self, lost: Callable[[Transfer], bool], now_s: float) -> None:
+        """Forget some of the transfers that `advance` has not returned."""
         self._run_until(now_s)
-        self._in_flight = deque(entry for entry in self._in_flight if entry[1].sender != sender)
-        self._queues = {
-            slot: queue for slot, queue in self._queues.items() if queue[0][1].sender != sender
-        }
-        self._solution = None
+        if any(map(lost, self._backlog.transfers.tolist())):
+            self._finish_step(self._now_s)
+            self._backlog.drop_where(lost)
+        self._on_the_way, self._within_hosts = (
+            deque(arrival for arrival in arrivals if not lost(arrival[1]))
+            for arrivals in (self._on_the_way, self._within_hosts)
+        )
+        self._submitted = deque(
+            (time_s, kept)
+            for time_s, transfers in self._submitted
+            if (kept := [transfer for transfer in transfers if not lost(transfer)])
+        )
+
+    def link_use(self) -> dict[str, LinkUse]:
+        """Return what each link has carried up to the last `advance`, dropped bytes included."""
+        self._finish_step(self._now_s)
+        return self._meter.read()
+
+    def _run_until(self, now_s: float) -> None:
+        """Finish the steps that end by now. Plan none that starts now, as more may be submitted."""
+        if now_s > self._now_s:
+            self._now_s = now_s
+        while step := self._step or self._plan(math.nextafter(self._now_s, -math.inf)):
+            end_s = self._end_s(step)
+            if end_s > self._now_s:
+                return
+            self._finish_step(end_s)
+
+    def _end_s(self, step: _Step) -> float:
+        if not self._submitted:
+            return step.end_s
+        submit_s = self._submitted[0][0]
+        cut_s = submit_s if submit_s <= self._clock_s else max(submit_s, step.earliest_cut_s)
+        return min(step.end_s, cut_s)
+
+    def _plan(self, latest_start_s: float) -> _Step | None:
+        """Plan the next step and list its arrivals, if there is one that starts by that time."""
+        backlog, submitted, start_s = self._backlog, self._submitted, self._clock_s
+        if not backlog:
+            if not submitted:
+                return None
+            start_s = max(start_s, submitted[0][0])
+        if start_s > latest_start_s:
+            return None
+        self._clock_s = start_s
+        new: list[Transfer] = []
+        while submitted and submitted[0][0] <= start_s:
+            new += submitted.popleft()[1]
+        if new:
+            backlog.add(new)
+        while self._rate_changes and self._rate_changes[0][0] <= start_s:
+            _, link, rate = self._rate_changes.popleft()
+            self._rates[link] = rate
+
+        grain_s = span_s = self._grain_s()
+        # Submits come in bursts, and a long step that is cut short is worked out twice.
+        if not new and not self._is_small and self._grain.of_backlog:
+            span_s = max(span_s, self._grain.of_backlog * self._quickest_receiver_s())
+        limit_s = self._rate_changes[0][0] if self._rate_changes else math.inf
+        if submitted:
+            limit_s = min(limit_s, max(submitted[0][0], start_s + grain_s))
+        sent, span_s, is_exact = self._share(span_s, limit_s - start_s)
+
+        completed = backlog.completed_by(sent)
+        if is_exact:
+            flow_sent = np.maximum(sent[backlog.flow_of[completed]], 1e-300)
+            after_s = backlog.positions[completed] / flow_sent * span_s
+        else:
+            after_s = self._estimate_s(sent, completed)
+            if completed.size == len(backlog):
+                span_s = min(span_s, float(after_s.max()))
+        end_s = limit_s if span_s >= limit_s - start_s else start_s + span_s
+        order = after_s.argsort(kind="stable")
+        completed = completed[order]
+        arrivals_s = (np.minimum(start_s + after_s[order], end_s) + self._latency_s).tolist()
+        self._on_the_way.extend(zip(arrivals_s, backlog.transfers[completed].tolist(), strict=True))
+        self._step = _Step(end_s, start_s + grain_s, sent, is_exact, completed, arrivals_s)
+        return self._step
 
     def _grain_s(self) -> float:
-        flows = len(self._queues) + min(len(self._submitted), len(self._capacity))
-        return _GRAIN_S_PER_FLOW * flows
+        if self._is_small:
+            return 0.0
+        grain = self._grain
+        elapsed_s = self._clock_s - grain.since_s
+        return grain.per_transfer_s * len(self._backlog) + grain.of_elapsed * elapsed_s
 
-    def _run_until(self, until_s: float) -> None:
-        """Move the clock to `until_s`, or to the last submit if that is later."""
-        while self._submitted or (self._queues and self._now_s < until_s):
-            if not self._queues:
-                self._now_s = max(self._now_s, self._submitted[0][0])
-            while self._submitted and self._submitted[0][0] <= self._now_s:
-                self._enqueue(self._submitted.popleft()[1])
-            if self._submitted:
-                next_s = max(self._submitted[0][0], self._now_s + self._grain_s())
-                self._step(min(next_s, max(self._submitted[0][0], self._submitted[-1][0])))
-            elif self._now_s < until_s:
-                self._step(until_s)
-        self._now_s = max(self._now_s, until_s)
+    def _quickest_receiver_s(self) -> float:
+        """Return the least time in which any receiver could get all that is queued for it."""
+        downlinks = self._backlog.paths[1]
+        queued = np.bincount(downlinks, self._backlog.flow_bytes, self._rates.size)
+        return float((queued / self._rates)[downlinks].min())
 
-    def _enqueue(self, transfer: Transfer) -> None:
-        slot = self._slot(transfer.sender, transfer.receiver)
-        if slot not in self._queues:
-            self._queues[slot] = deque()
-            self._sent[slot] = self._tail_end[slot] = 0
-            self._head_end[slot] = transfer.size_bytes
-            self._solution = None
-        self._tail_end[slot] += transfer.size_bytes
-        self._queues[slot].append((float(self._tail_end[slot]), transfer))
+    def _share(self, span_s: float, longest_s: float) -> tuple[Floats, float, bool]:
+        """Return each flow's bytes in the next step, the step's length, and whether it is exact.
 
-    def _slot(self, sender: str, receiver: str) -> int:
-        slot = self._slots.get((sender, receiver))
-        if slot is None:
-            path = self._topology.path(sender, receiver)
-            slot = self._slots[sender, receiver] = len(self._slots)
-            if slot == self._sent.size:
-                more = max(slot, 64)
-                padding = np.full((len(self._paths), more), self._capacity.size - 1)
-                self._paths = np.hstack([self._paths, padding])
-                self._sent, self._head_end, self._tail_end = (
-                    np.append(positions, np.zeros(more))
-                    for positions in (self._sent, self._head_end, self._tail_end)
-                )
-            self._paths[: len(path), slot] = path
-        return slot
-
-    def _solve(self) -> tuple[Paths, Floats]:
-        """Return the slots of the flows that have a backlog, and their rates."""
-        if self._solution is None:
-            slots = np.fromiter(self._queues, np.intp, len(self._queues))
-            self._solution = slots, fair_shares(self._capacity, self._paths[:, slots])
-        return self._solution
-
-    def _step(self, until_s: float) -> None:
-        """Move the clock to `until_s`, or to when the first flow runs dry."""
-        slots, rates = self._solve()
-        before = self._sent[slots]
-        backlog = self._tail_end[slots] - before
-        first_dry_s = float((backlog / rates).min())
-        end_s = min(until_s, self._now_s + max(first_dry_s, self._grain_s()))
-        span_s = end_s - self._now_s
-        if first_dry_s < span_s - _ROUNDING_S:
-            served = fair_shares(self._capacity * span_s, self._paths[:, slots], backlog)
+        The step is coarse if a flow runs dry within `span_s`. If not, it lasts until one does.
+        """
+        paths, flow_bytes = self._backlog.paths, self._backlog.flow_bytes
+        span_s = min(span_s, longest_s)
+        if span_s > 0:
+            sent = fair_shares(self._rates * span_s, paths, flow_bytes)
+            if (sent >= flow_bytes).any():
+                return sent, span_s, False
+            rates = sent / span_s
         else:
-            served = rates * span_s
-        self._sent[slots] = before + served
-        reached = before + served + rates * _ROUNDING_S
+            rates = fair_shares(self._rates, paths)
+        span_s = min(longest_s, float((flow_bytes / rates).min()))
+        return rates * span_s, span_s, True
 
-        left = []
-        for index in np.flatnonzero(self._head_end[slots] <= reached).tolist():
-            slot, start, reach = int(slots[index]), float(before[index]), float(reached[index])
-            queue = self._queues[slot]
-            while queue and queue[0][0] <= reach:
-                position, transfer = queue.popleft()
-                part = (position - start) / max(float(served[index]), 1e-12)
-                left.append((min(end_s, self._now_s + part * span_s) + self._latency_s, transfer))
-            if queue:
-                self._head_end[slot] = queue[0][0]
+    def _estimate_s(self, sent: Floats, rows: Indexes) -> Floats:
+        """Return how far into a coarse step these transfers leave.
+
+        On each link, a transfer is through when an equal share has carried it, or when the link has
+        carried all of the step's bytes if that is sooner. No link beats its rate that way.
+        """
+        backlog, links = self._backlog, self._rates.size
+        paths = backlog.paths.take(backlog.flow_of[rows], axis=1)
+        users = np.bincount(backlog.paths.ravel(), minlength=links)
+        link_bytes = link_totals(backlog.paths, sent, links)
+        before = np.minimum(users[paths] * backlog.positions[rows], link_bytes[paths])
+        after_s: Floats = (before / self._rates[paths]).max(axis=0)
+        return after_s
+
+    def _finish_step(self, end_s: float) -> None:
+        """Move the clock to `end_s`, which may be before the planned step's end."""
+        step, backlog, start_s = self._step, self._backlog, self._clock_s
+        if step is None:
+            return
+        sent, completed = step.sent, step.completed
+        if end_s < step.end_s:
+            kept = bisect_right(step.arrivals_s, end_s + self._latency_s + _ROUNDING_S)
+            for _ in completed[kept:]:
+                self._on_the_way.pop()
+            if step.is_exact or end_s == start_s:
+                sent = sent * ((end_s - start_s) / (step.end_s - start_s))
             else:
-                del self._queues[slot]
-                self._solution = None
-        self._in_flight.extend(sorted(left, key=lambda entry: entry[0]))
-        self._now_s = end_s
+                capacity = self._rates * (end_s - start_s)
+                sent = fair_shares(capacity, backlog.paths, backlog.flow_bytes)
+            # Estimates are on the late side, so the shorter step may complete more than they said.
+            late = np.setdiff1d(backlog.completed_by(sent), completed[:kept])
+            arrival_s = end_s + self._latency_s
+            self._on_the_way.extend((arrival_s, one) for one in backlog.transfers[late].tolist())
+            completed = np.concatenate([completed[:kept], late])
+        link_bytes = link_totals(backlog.paths, sent, self._rates.size)
+        self._meter.add(start_s, end_s, link_bytes, self._rates)
+        backlog.send(sent, completed)
+        self._clock_s, self._step = end_s, None

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Indexes = NDArray[np.intp]
 Paths = NDArray[np.intp]
 """One column per flow, which holds the numbers of the links that it crosses."""
 
@@ -20,20 +21,31 @@ def fair_shares(capacity: Floats, paths: Paths, demand: Floats | None = None) ->
     shares = np.zeros(paths.shape[1])
     flows = np.arange(paths.shape[1])
     left = capacity.copy()
-    while flows.size:
-        users = np.bincount(paths.ravel(), minlength=left.size)
-        offers = (np.maximum(left, 0) / np.maximum(users, 1))[paths]
+    users = np.bincount(paths.ravel(), minlength=left.size)
+    while True:
+        offers = (np.maximum(left, 0) / np.maximum(users, 1)).take(paths)
         levels = offers.min(axis=0)
         if demand is not None:
-            levels = np.minimum(levels, demand[flows])
+            levels = np.minimum(levels, demand)
         has_room = np.zeros(left.size, dtype=bool)
         has_room[paths[levels < offers * _TIE]] = True
-        unsettled = has_room[paths].all(axis=0)
+        unsettled = has_room.take(paths).all(axis=0)
         if demand is not None:
-            unsettled &= levels < demand[flows]
+            unsettled &= levels < demand
         shares[flows] = levels
-        taken = np.where(unsettled, 0, levels)
-        for links in paths:
-            left -= np.bincount(links, taken, left.size)
-        flows, paths = flows[unsettled], paths[:, unsettled]
-    return shares
+        going_on = unsettled.nonzero()[0]
+        if not going_on.size:
+            return shares
+        settled = (~unsettled).nonzero()[0]
+        settled_paths = paths.take(settled, axis=1)
+        left -= link_totals(settled_paths, levels[settled], left.size)
+        users -= np.bincount(settled_paths.ravel(), minlength=left.size)
+        flows, paths = flows[going_on], paths.take(going_on, axis=1)
+        if demand is not None:
+            demand = demand[going_on]
+
+
+def link_totals(paths: Paths, amounts: Floats, links: int) -> Floats:
+    """Return, for each link, the sum of the amounts of the flows that cross it."""
+    weights = np.concatenate([amounts] * len(paths))
+    return np.bincount(paths.ravel(), weights, links).astype(np.float64, copy=False)
