@@ -26,13 +26,15 @@ _REPEATED = {
     "params": "NAME=VALUE",
     "retry_on": "OSError or module:Name",
     "faults": "WORKER:STEP, as in reducer-0:shuffle",
-    "links": "HOST=RATE, as in reducer-0=10Mbit/s",
+    "links": "NAME=RATE or NAME@TIME=RATE, as in rack-0=2Gbit/s or reducer-0@2s=10Mbit/s",
+    "rack": "HOST,HOST,...",
 }
 _NETWORK_HELP = {
     "latency": "The delay of each segment, such as 2ms.",
     "racks": "Racks into which the hosts are dealt.",
-    "oversubscription": "A rack's uplink carries its hosts' total rate divided by this.",
-    "links": "The rate of a single host.",
+    "rack": "The hosts of one rack, in place of --racks. Repeat it for every rack.",
+    "oversubscription": "A rack's uplink carries the rate times its hosts, divided by this.",
+    "links": "The rate of one host or rack's uplink, from the run's start or from a time on.",
 }
 _OUTPUT_HELP = {
     "format": f"{', '.join(LINE_FORMATS)} or parquet. Default: text.",
@@ -131,6 +133,10 @@ def options_of(flags: Any, vary: bool = False) -> dict[str, Any]:
 def _networks(rates: list[Any], shape: dict[str, list[Any]]) -> list[Network | None]:
     if not any(rates):
         raise UsageError(f"--{min(shape)} needs a rate as well, as in --network 100Mbit/s.")
+    if "rack" in shape:
+        if "racks" in shape:
+            raise UsageError("Give either --racks NUMBER or a --rack for each rack, not both.")
+        shape["racks"] = shape.pop("rack")
     shapes = [dict(zip(shape, values, strict=True)) for values in product(*shape.values())]
     return [Network(rate, **one) for rate in rates if rate for one in shapes] + (
         [] if all(rates) else [None]
@@ -139,7 +145,11 @@ def _networks(rates: list[Any], shape: dict[str, list[Any]]) -> list[Network | N
 
 def _value(name: str, given: Any) -> Any:
     match name:
-        case "params" | "links":
+        case "links":
+            return _links(given)
+        case "rack":
+            return [[host.strip() for host in text.split(",")] for text in given]
+        case "params":
             return _assignments(name, given)
         case "retry_on":
             return tuple(_exception(word) for text in given for word in text.split(","))
@@ -175,6 +185,15 @@ def _assignments(name: str, texts: list[str]) -> dict[str, str]:
         if values.setdefault(key, value) != value:
             raise UsageError(f"--{name} gives {key} two values. Keep one.")
     return values
+
+
+def _links(texts: list[str]) -> dict[str, dict[str, str]]:
+    links: dict[str, dict[str, str]] = {}
+    for key, rate in _assignments("links", texts).items():
+        name, at, time = key.partition("@")
+        if links.setdefault(name, {}).setdefault(time if at else "0s", rate) != rate:
+            raise UsageError(f"--links gives {name} two rates for the same time. Keep one.")
+    return links
 
 
 def _exception(name: str) -> Any:

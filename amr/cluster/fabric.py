@@ -111,7 +111,7 @@ class Fabric:
         self._transfers_seen = 0
 
     def submit(self, transfer: Transfer, now_s: float) -> None:
-        """Queue a transfer behind the earlier ones of its flow. Within a host it arrives at once."""
+        """Queue a transfer behind the earlier ones of its flow. Within a host it takes no time."""
         self.submit_all([transfer], now_s)
 
     def submit_all(self, transfers: Iterable[Transfer], now_s: float) -> None:

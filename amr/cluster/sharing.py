@@ -29,7 +29,7 @@ def fair_shares(capacity: Floats, paths: Paths, demand: Floats | None = None) ->
             levels = np.minimum(levels, demand)
         has_room = np.zeros(left.size, dtype=bool)
         has_room[paths[levels < offers * _TIE]] = True
-        unsettled = has_room.take(paths).all(axis=0)
+        unsettled = np.logical_and.reduce(has_room.take(paths))
         if demand is not None:
             unsettled &= levels < demand
         shares[flows] = levels

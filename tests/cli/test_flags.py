@@ -70,3 +70,12 @@ def test_only_given_flags_are_options():
     assert parse_flags([]) == ({}, None)
     with pytest.raises(amr.UsageError, match="Did you mean --reducers"):
         parse_flags(["--reducer", "2"])
+
+
+def test_racks_by_their_members_and_rates_that_change():
+    words = ["--network=100", "--rack=a,b", "--rack=c"]
+    words += ["--link", "rack-0=5", "--link", "a=7", "--link", "a@2s=1"]
+    network = amr.Network(100, racks=[["a", "b"], ["c"]], links={"rack-0": 5, "a": {0: 7, 2: 1}})
+    assert parse_flags(words) == ({"network": network}, None)
+    with pytest.raises(amr.UsageError, match="either --racks"):
+        parse_flags([*words, "--racks", "2"])

@@ -202,7 +202,7 @@ def _parse_steps(rates: Rate | Mapping[float | str, Rate], name: str) -> RateSte
         time_s = parse_seconds(time, f"A key of {name}")
         if time_s in steps:
             raise UsageError(f"{name} has two rates for {time_s:g} s. Keep one.")
-        steps[time_s] = parse_rate(rate, f"{name}[{time!r}]")
+        steps[time_s] = parse_rate(rate, f"{name}[{time!r}]" if time_s else name)
     return tuple(sorted(steps.items()))
 
 
