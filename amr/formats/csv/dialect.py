@@ -6,19 +6,19 @@ driver's cuts and the workers' blocks both come from here, so they cannot disagr
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from amr.formats.text.blocks import after_last_line, count_lines
+from amr.model.errors import InputError
 
 _TAIL_BYTES = 2048
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a file parts its fields. In a `spaced` one, the spaces after a delimiter are not data."""
+    """How a file separates its fields. If `spaced`, the spaces after a delimiter are not data."""
 
     delimiter: str
     quoted: bool = True
@@ -39,7 +39,8 @@ class Dialect:
         last_quote = data.rfind(b'"', 0, end) if self.quoted else -1
         if last_quote < 0:
             return end
-        # If the tail is closed whether or not it starts inside quotes, the rest need not be read.
+        # A shortcut: if the last lines end outside quotes whether they start inside or outside
+        # them, the lines before need not be scanned.
         start = after_last_line(data[: max(last_quote - _TAIL_BYTES, 0)])
         tail = data[start : data.find(b"\n", last_quote, end) + 1 or end]
         if start and all(self._closed_to(text) == len(text) for text in (tail, b'"' + tail)):
@@ -47,7 +48,7 @@ class Dialect:
         return self._closed_to(data[:end])
 
     def records(self, data: bytes) -> Iterator[tuple[int, bytes]]:
-        """Yield each record with the index of its first line. One left open runs to the end."""
+        """Yield each record and its first line's index. An unclosed quote runs to the end."""
         line, position = 0, 0
         if not (self.quoted and b'"' in data):
             yield from enumerate(data.splitlines(keepends=True))
@@ -59,13 +60,13 @@ class Dialect:
             line += count_lines(record)
             position += len(record)
 
-    def is_blank(self, record: bytes) -> bool:
-        """Return whether a record is empty, as a spreadsheet saves an empty row."""
-        return not record.strip(self._blanks)
-
-    @cached_property
-    def _blanks(self) -> bytes:
-        return b" \t\r\n" + self.delimiter.encode()
+    def is_blank(self, record: bytes, width: int) -> bool:
+        """Return whether a record is an empty row. Spaces are data in a row of `width` fields."""
+        delimiter = self.delimiter.encode()
+        if record.strip(b" \t\r\n" + delimiter):
+            return False
+        is_row = record.count(delimiter) + 1 == width and not self.spaced
+        return not is_row or not record.strip(b"\r\n" + delimiter)
 
     def fields(self, record: str) -> list[str]:
         """Parse one record, or raise `csv.Error` for a misplaced quote."""
@@ -73,17 +74,17 @@ class Dialect:
             return record.rstrip("\r\n").split(self.delimiter)
         if len(record) > csv.field_size_limit():
             csv.field_size_limit(len(record))
-        return next(csv.reader([record], self._parsing))
+        return next(self.rows([record]))
 
-    @cached_property
-    def _parsing(self) -> Any:
+    def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
+        """Parse lines that have their line ends."""
         return csv.reader(
-            (),
+            lines,
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             skipinitialspace=self.spaced,
             strict=True,
-        ).dialect
+        )
 
     def is_regular(self, data: bytes) -> bool:
         """Return whether every quote wraps a whole field. Arrow reads others without complaint."""
@@ -103,3 +104,11 @@ class Dialect:
         while position < len(data) and (found := match(data, position)):
             position = found.end()
         return position
+
+
+def misplaced_quote(where: str) -> InputError:
+    """Return the error for a record whose quotes do not wrap whole fields."""
+    return InputError(
+        f"{where} has a quote that is not closed at the end of its field.\n"
+        "Double each quote inside a quoted field, or pass quoted=False if quotes are plain text."
+    )

@@ -6,12 +6,13 @@ that it might read differently.
 
 import csv
 from codecs import BOM_UTF8
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, time
 from functools import cache
 from typing import Any
 
-from amr.formats.csv.layout import Layout, misplaced_quote
+from amr.formats.csv.dialect import misplaced_quote
+from amr.formats.csv.layout import Layout
 from amr.formats.text.blocks import Block, count_lines
 from amr.formats.text.decoding import Encoding
 from amr.model.context import set_aside
@@ -52,10 +53,7 @@ def string_columns(
     import pyarrow as pa
 
     if (columns := _parsed_by_arrow(block.data, layout, encoding)) is not None:
-        dialect = layout.dialect
-        return columns, cache(
-            lambda: [line for line, raw in dialect.records(block.data) if not dialect.is_blank(raw)]
-        )
+        return columns, cache(lambda: [line for line, _ in _records(block, layout)])
     rows, width = _parsed_by_python(block, layout, encoding), len(layout.names)
     fields = list(zip(*rows.values(), strict=False)) or [()] * width
     columns = [pa.array(field, pa.string()) for field in fields[:width]]
@@ -77,11 +75,14 @@ def converted(column: Any, kind: Converter, failed: dict[int, Exception]) -> Any
     return values
 
 
+def _records(block: Block, layout: Layout) -> Iterator[tuple[int, bytes]]:
+    records = layout.dialect.records(block.data)
+    return (pair for pair in records if not layout.dialect.is_blank(pair[1], layout.width))
+
+
 def _parsed_by_python(block: Block, layout: Layout, encoding: Encoding) -> dict[int, list[str]]:
     rows, dialect, width = {}, layout.dialect, len(layout.names)
-    for line, raw in dialect.records(block.data):
-        if dialect.is_blank(raw):
-            continue
+    for line, raw in _records(block, layout):
         try:
             row = dialect.fields(raw.decode(encoding.of_blocks))
         except UnicodeDecodeError as cause:
@@ -95,7 +96,7 @@ def _parsed_by_python(block: Block, layout: Layout, encoding: Encoding) -> dict[
                 rows[line] = row
                 continue
             error = InputError(
-                f"{block.place(line)} has {len(row)} fields parted by {dialect.delimiter!r}, "
+                f"{block.place(line)} has {len(row)} fields separated by {dialect.delimiter!r}, "
                 f"not the {width} of {list(layout.names)!r:.200}: {row!r:.200}.\n"
                 "Quote a field that holds the delimiter, or check delimiter= and skip_lines=."
             )
@@ -110,7 +111,8 @@ def _parsed_by_arrow(data: bytes, layout: Layout, encoding: Encoding) -> list[An
     dialect, names = layout.dialect, list(map(str, range(layout.width)))
     if len(data) < _LEAST_ARROW_BYTES or dialect.spaced:
         return None
-    if data.startswith(BOM_UTF8) or not dialect.is_regular(data):
+    # Arrow drops a leading byte order mark, and before version 26 it loses rows that hold a NUL.
+    if data.startswith(BOM_UTF8) or b"\0" in data or not dialect.is_regular(data):
         return None
     try:
         data = encoding.utf8(data)
@@ -132,33 +134,19 @@ def _parsed_by_arrow(data: bytes, layout: Layout, encoding: Encoding) -> list[An
         return None
     columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     named, beyond = columns[: len(layout.names)], columns[len(layout.names) :]
-    if any(_lengths(column).any() for column in beyond) or _may_hold_blank_row(named):
+    if any(_lengths(column).any() for column in beyond):
         return None
-    return named
+    # Arrow cannot tell an empty row, which is passed over, from a row of "" fields.
+    is_empty = _lengths(named[0]) == 0
+    for column in named[1:] if is_empty.any() else ():
+        is_empty &= _lengths(column) == 0
+    return None if is_empty.any() else named
 
 
 def _lengths(column: Any) -> Any:
     import numpy as np
 
     return np.diff(np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, 4 * column.offset))
-
-
-def _may_hold_blank_row(columns: list[Any]) -> bool:
-    import numpy as np
-    import pyarrow.compute as pc
-
-    firsts = np.frombuffer(columns[0].buffers()[2] or b" ", np.uint8)
-    if _lengths(columns[0]).all() and firsts.min() > ord(" "):
-        return False
-    blank = True
-    for column in columns:
-        starts_blank = pc.less(column, "!")
-        if starts_blank.true_count:
-            starts_blank = pc.equal(pc.ascii_trim_whitespace(column), "")
-        blank = pc.and_(blank, starts_blank)
-        if not blank.true_count:
-            return False
-    return True
 
 
 def _converted_by_arrow(column: Any, kind: Converter) -> Any:

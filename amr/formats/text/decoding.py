@@ -10,13 +10,14 @@ from amr.model.errors import InputError, UsageError
 
 _ONE_BYTE = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
 
-# Turns into a byte that is never UTF-8, so that the line that holds it is the one refused.
+# While transcoding, a bad byte becomes 0xFF, which is never UTF-8. Its line is then refused later,
+# when its number is known.
 codecs.register_error("amr.mark", lambda error: ("\udcff", error.end))
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """A file's encoding. One in which an ASCII byte may be half a character is `transcoded`."""
+    """A file's encoding."""
 
     name: str = "utf-8"
 
@@ -27,13 +28,13 @@ class Encoding:
             "a".encode(name)
         except (LookupError, TypeError, UnicodeError):
             raise UsageError(
-                f'encoding={name!r} is not a text encoding, such as "utf-8" or "latin-1".'
+                f'encoding={name!r} is not a text encoding, such as "utf-8" or "cp1252".'
             ) from None
         return cls(codecs.lookup(name).name.removesuffix("-sig"))
 
     @cached_property
     def transcoded(self) -> bool:
-        """Whether a file must be turned into UTF-8, from its start, before it is cut in lines."""
+        """Whether the file is first turned into UTF-8, as a byte 0x0A may be half a character."""
         return self.name != "utf-8" and not self.name.startswith(_ONE_BYTE)
 
     @cached_property
@@ -56,9 +57,14 @@ class Encoding:
     def refusal(self, place: str, error: UnicodeDecodeError) -> InputError:
         """Return the error for a record with a bad byte."""
         near = bytes(error.object[max(error.start - 20, 0) : error.end + 20])
+        likely = "cp1252" if self.name == "utf-8" else "utf-8"
+        if error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            likely = "utf-16"
+        elif b"\0" in error.object[:2]:
+            likely = "utf-16-le" if error.object[0] else "utf-16-be"
         return InputError(
             f"{place} is not {self.name} text, near {near!r}.\n"
-            'Name the file\'s encoding, for example encoding="latin-1" or encoding="utf-16".'
+            f'Name the file\'s encoding, for example encoding="{likely}".'
         )
 
 

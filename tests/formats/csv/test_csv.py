@@ -52,6 +52,10 @@ def read(tmp_path):
         "sep=;\ncity;n\nOslo;1\nRome;22\n",
         "Visits\ncity,n\nOslo,1\nRome,22\n",
         "Visits,\n,\ncity,n\nOslo,1\nRome,22\n",
+        "# one\n# two\n# three\n# four\ncity,n\nOslo,1\nRome,22\n",
+        pytest.param("# note\n" * 300 + "city\tn\nOslo\t1\nRome\t22\n", id="many comments"),
+        "Visits\n\ncity;n\nOslo;1\nRome;22\n",
+        pytest.param(("," * 999 + "\n") * 70 + "city,n\nOslo,1\nRome,22\n", id="many empty rows"),
         "Visits, by city\nin 2024\n\ncity;n\nOslo;1\nRome;22\n",
     ],
 )
@@ -62,20 +66,14 @@ def test_files_as_people_save_them(read, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("tags\na|b\nc|d\n", r"(?s)line 1 .* or line 2 .*skip_lines=1.*delimiter=','"),
-        ("name\nDoe, Jane\nRoe, Ann\n", "skip_lines=1"),
-        ("Visits, 2024\n\ncity,n\nOslo,1\n", "skip_lines=2"),
-        ("Visits, by city\ncity,n\nOslo,1\nRome,22\n", "skip_lines=1"),
-        ("Visits,2024\nSource,us\ncity,n\nOslo,1\nRome,22\n", "skip_lines=2"),
-        ("Visits\nSource,us\ncity,n\nOslo,1\nRome,22\n", "skip_lines=2"),
-        ("Temperatures\ncelsius\n1\n2\n", "skip_lines=1"),
-        ("Cities, all\ncity,land\nOslo,no\n", "skip_lines=1"),
-        ("Staff list, Oslo office\nName,Team\nAnn,Sales\nBob,Sales\n", "skip_lines=1"),
-        ("Cities;2024-01-31\ncity;land\nOslo;no\n", "skip_lines=1"),
-        ("Report:,Cities\ncity,land\nOslo,no\n", "skip_lines=1"),
-        ("Report:,Cities\nDate:,2024-01-31\ncity,land\nOslo,no\n", "skip_lines=2"),
-        ("Staff,Internal\nname,mail\nAnn,a@x\nBob,b@x\nCy,c@x\n", "skip_lines=1"),
-        ("a,b\nx,1,2\ny,3,4\n", "may be line 1"),
+        ("name\nDoe, Jane\nRoe, Ann\n", "header or a title"),
+        ("city,\nOslo,n/a\nRome,4\nBern,5\n", "line 1, names 1 of 2 columns"),
+        ('"a","b"\n"1","x",2\n"2","y",3\n', "line 1, names 2 of 3 columns"),
+        ('"a"\n"1","x"\n"2","y"\n', "line 1, names 1 of 2 columns"),
+        ("a\tb\n1\tx\t2\n2\ty\t3\n", "line 1, names 2 of 3 columns"),
+        ("a,,c\nx,y,z\nu,v,w\n", "line 1, names 2 of 3 columns"),
+        ("a,b,c,,\nv,w,x,y,z\nv,w,x,y,z\n", "line 1, names 3 of 5 columns"),
+        ("a,b,c\n1,2\n3,4\n", "line 2 has 2 fields"),
         ("a,b;c\n1,2;3\n", "(?s)',' or ';'.*delimiter="),
         ("a,b\n1,2\n3\n4,5\n", "in.csv, line 3 has 1 fields"),
         ("a,b\n1,2\n1,2\n3,4,5\n", "in.csv, line 4 has 3 fields"),
@@ -98,6 +96,8 @@ def test_doubt_and_damage_are_named(tmp_path, content, message, size):
 def test_options_settle_doubt(read):
     assert read("tags\na|b\n", delimiter=",") == [{"tags": "a|b"}]
     assert read('"Visits, 2024\n\ncity,n\nOslo,1\nRome,22', skip_lines=1) == CLEAN
+    assert read("Visits\ncity;n\nOslo;1\nRome;22", delimiter=";") == CLEAN
+    assert read("Visits\ncity;n\nOslo;1\nRome;22", types={"N": str})[1]["N"] == "22"
     assert read("Oslo;1\nRome;22", columns=["city", "n"]) == CLEAN
     assert read("1,5;2,5", columns=["a", "b"]) == [{"a": "1,5", "b": "2,5"}]
     assert read('a\tb\n"x" y\t"\n', quoted=False) == [{"a": '"x" y', "b": '"'}]
@@ -139,10 +139,13 @@ def test_what_only_looks_odd(read):
         "0,1\nAnn,Oslo\nBob,Rome\n",
         "from,to\nA,B\na,b\nc,d\ne,f\n",
         "Name,Mail\nunknown,none\nAnn,a@x\nBob,b@x\nCy,c@x\n",
+        "name,postcode\nAnn,SW1A 1AA\nBob,10115\n",
+        "name,score\nalice,absent\nbob,3\n",
+        "tags\na|b\nc|d\n",
         "Word\nApple\nfig\npear\nplum\n",
     ],
 )
-def test_a_table_of_only_text_keeps_its_first_row_as_the_header(read, content):
+def test_a_full_first_row_is_the_header(read, content):
     rows = standard.DictReader(io.StringIO(content), skipinitialspace=True)
     assert read(content) == list(rows)
 
@@ -175,6 +178,41 @@ def test_what_the_csv_module_writes_is_read_at_every_split_size(tmp_path, monkey
     assert places_of(source, 300) == lines
     monkeypatch.setattr(csv_fields, "_parsed_by_arrow", lambda *_: None)
     assert records_of(source) == expected
+
+
+CELLS = [*"x1,;|\t\"' \n\r\0#:\ufeffé", "n/a", "2024-01-31", "1.5", "Total", "sep=;", ", "]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_table_under_a_full_header_reads_back_exactly(tmp_path, monkeypatch, seed):
+    draw = random.Random(seed)
+    for _ in range(150):
+        monkeypatch.setattr(csv_fields, "_LEAST_ARROW_BYTES", draw.choice([0, 1 << 30]))
+        pool = ["a", "B", "2024", "1.5", "#", "Report:", "two words", "n/a", 'q"', "x\ny", "é"]
+        names = draw.sample(pool, draw.choice([1, 1, 2, 2, 3, 6]))
+        bits = draw.sample(CELLS, draw.randint(1, 6))
+        rows = [
+            ["".join(draw.choices(bits, k=draw.randrange(4))) for _ in names]
+            for _ in range(draw.choice([0, 1, 2, 3, 5, 30]))
+        ]
+        rows, out = list(filter(any, rows)), io.StringIO()
+        delimiter = draw.choice(",,;\t|") if names[1:] else ","
+        quoting = draw.choice([standard.QUOTE_MINIMAL, standard.QUOTE_ALL])
+        standard.writer(out, delimiter=delimiter, quoting=quoting).writerows([names, *rows])
+        source = csv(saved(tmp_path, out.getvalue()))
+        expected = [dict(zip(names, row, strict=True)) for row in rows]
+        assert records_of(source, draw.choice([None, 50])) == expected, out.getvalue()
+
+
+def test_a_column_with_nuls_keeps_every_row(tmp_path):
+    draw = random.Random(0)
+    cells = ["".join(draw.choices("abcdefghijk\0", k=draw.randint(1, 30))) for _ in range(40_000)]
+    assert rows_of(csv(saved(tmp_path, "\n".join(["a", *cells])))) == [{"a": c} for c in cells]
+
+
+def test_a_record_of_dashes_is_read_in_linear_time(tmp_path):
+    cell = "-" * 2_000_000 + "x"  # Quadratic work on this would take hours.
+    assert records_of(csv(saved(tmp_path, f"a,b\n{cell},y\nz,1\nz,2\n")))[0]["a"] == cell
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -214,7 +252,7 @@ def test_a_large_quoted_file_is_split_and_has_long_fields(tmp_path):
 def test_types_in_any_letter_case(read):
     types = {"N": int, "x": float, "ok": bool, "day": date, "cost": Decimal, "s": str}
     assert read(
-        "n,X,ok,day,cost,s\n+5,1e3,false,2024-02-01,1.10,a\n,, ,,,\n7,,,,,", types=types
+        "n,X,ok,day,cost,s\n+5,1e3,false,2024-02-01,1.10,a\n,,,,,\n7, ,,,,", types=types
     ) == [
         {"N": 5, "x": 1e3, "ok": False, "day": date(2024, 2, 1), "cost": Decimal("1.10"), "s": "a"},
         dict.fromkeys(types) | {"N": 7},
