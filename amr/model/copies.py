@@ -12,9 +12,10 @@ from enum import Enum
 from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
+from uuid import UUID
 
 ATOMS = frozenset(
-    {type(None), bool, int, float, complex, str, bytes, Decimal}
+    {type(None), bool, int, float, complex, str, bytes, Decimal, UUID}
     | {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
 )
 """Types whose instances never change."""

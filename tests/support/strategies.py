@@ -68,6 +68,7 @@ ORDERED_KINDS = [
     st.datetimes(timezones=zones),
     st.times(),
     st.timedeltas(),
+    st.uuids(),
     st.tuples(texts, int64s),
     st.tuples(numbers, st.binary(max_size=3), st.tuples(texts)),
     st.lists(texts, max_size=3).map(tuple),

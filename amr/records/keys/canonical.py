@@ -1,18 +1,21 @@
 r"""The canonical form of one key: the definition that the column-wise code speeds up.
 
-Two keys have the same bytes exactly when a dict would call them equal (all NaNs are one), and the
-bytes sort as the keys do. A string is its own UTF-8. Every other type opens with a byte that UTF-8
-never uses, which gives the order of mixed types: str, None, numbers, bytes, dates and times, enums,
-tuples, dataclasses.
+Two keys have the same bytes exactly when a dict would call them equal, and the bytes sort as the
+keys do. There are two exceptions: all NaNs are one key, and a datetime with a zone is its instant,
+even in the hour that comes twice when the clocks go back. A string is its own UTF-8. Every other
+type opens with a byte that UTF-8 never uses, which gives the order of mixed types: str, None,
+numbers, bytes, dates and times, enums, tuples, dataclasses, UUIDs.
 
-A number is the largest float not above it, seven bits to a byte and without trailing zeros, then
-what that float misses, if anything. Each item of a tuple ends with \0, and is escaped to hold none.
+A number is written as the largest float that is not above it, seven bits to a byte and without
+trailing zeros. If the number is not that float, the remainder follows. So `1`, `1.0` and
+`Decimal(1)` have one form. Each item of a tuple ends with \0, and is escaped to hold none.
 """
 
 import dataclasses
 import math
 import struct
 import sys
+import uuid
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -23,8 +26,8 @@ from typing import Any
 
 from amr.records.pickling import key_name
 
-NONE, NEGATIVE, POSITIVE, BYTES, TEMPORAL, ENUM, TUPLE, DATACLASS = (
-    bytes([tag]) for tag in range(0xF5, 0xFD)
+NONE, NEGATIVE, POSITIVE, BYTES, TEMPORAL, ENUM, TUPLE, DATACLASS, UUID = (
+    bytes([tag]) for tag in range(0xF5, 0xFE)
 )
 FLOAT_DIGITS = 9
 REST_DIGITS = 2
@@ -46,21 +49,22 @@ _NO_TIME = 128**MOMENT_DIGITS // 2
 _MICROSECOND = timedelta(microseconds=1)
 _COMPLEMENT = bytes.maketrans(b"0123456789", b"9876543210")
 _UNIX_EPOCH_NS = (datetime(1970, 1, 1) - datetime.min) // _MICROSECOND * 1000
-_BASES = (str, int, float, bytes, Decimal, tuple)
+_BASES = (str, int, float, bytes, Decimal, tuple, uuid.UUID)
 
 
 class BadKey(Exception):
     """An object cannot be a key."""
 
-    def __init__(self, key: Any, why: str | None = None) -> None:
+    def __init__(self, key: object, why: str | None = None) -> None:
         why = why or f"a {type(key).__name__} cannot be a key"
         super().__init__(
-            f"{short_repr(key)}: {why}.\nKeys are None, numbers, str, bytes, dates and times, enums"
-            ", and tuples or frozen dataclasses of these. Use a tuple, or serialise it to bytes."
+            f"{short_repr(key)}: {why}.\nKeys are None, numbers, str, bytes, dates and times, "
+            "enums, UUIDs, and tuples or frozen dataclasses of these. Use a tuple, or serialise "
+            "it to bytes."
         )
 
 
-def encode_key(key: Any, depth: int = 0) -> bytes:
+def encode_key(key: object, depth: int = 0) -> bytes:
     """Return the canonical form."""
     if type(key) not in _BASES and isinstance(key, _BASES) and not _is_numpy(key):
         base = next(base for base in _BASES if isinstance(key, base))
@@ -78,9 +82,11 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
         return BYTES + bytes(key)
     if isinstance(key, date | time | timedelta):
         return _encode_temporal(key)
+    if isinstance(key, uuid.UUID):
+        return UUID + key.bytes
     kind = type(key)
     if isinstance(key, Enum):
-        rank = key.value if isinstance(key, Flag) else list(kind.__members__).index(key.name)
+        rank = key.value if isinstance(key, Flag) else list(type(key).__members__).index(key.name)
         return ENUM + _encode_items((_class_of(key), rank), depth)
     if dataclasses.is_dataclass(kind):
         params = kind.__dataclass_params__  # type: ignore[attr-defined]
@@ -96,7 +102,7 @@ def encode_key(key: Any, depth: int = 0) -> bytes:
     raise BadKey(key)
 
 
-def decode_plain(encoded: bytes) -> Any:
+def decode_plain(encoded: bytes) -> object:
     """Return the plain key with this canonical form."""
     tag = encoded[:1]
     if tag < NONE:
@@ -107,6 +113,8 @@ def decode_plain(encoded: bytes) -> Any:
         return tuple(map(decode_plain, split_items(encoded)))
     if tag == TEMPORAL:
         return _decode_moment(encoded)
+    if tag == UUID:
+        return uuid.UUID(bytes=encoded[1:])
     return encoded[1:] if tag == BYTES else None
 
 
@@ -121,6 +129,8 @@ def is_plain(key: Any) -> bool:
         return all(map(is_plain, key))
     if kind is datetime:
         return not key.fold and (key.tzinfo is None or key.tzinfo is UTC)
+    if kind is uuid.UUID:
+        return key.is_safe is uuid.SafeUUID.unknown
     return key is None or kind in (str, bytes, date, timedelta)
 
 
@@ -151,7 +161,7 @@ def unescape(item: bytes) -> bytes:
     return item.replace(b"\1\1", b"\0").replace(b"\1\2", b"\1")
 
 
-def _class_of(key: Any) -> str:
+def _class_of(key: object) -> str:
     if name := key_name(type(key)):
         return name
     raise BadKey(
@@ -161,7 +171,7 @@ def _class_of(key: Any) -> str:
     )
 
 
-def _encode_items(items: tuple[Any, ...], depth: int) -> bytes:
+def _encode_items(items: tuple[object, ...], depth: int) -> bytes:
     if depth >= MOST_NESTING:
         raise BadKey(items, f"a key may be nested {MOST_NESTING} deep")
     # A subclass may iterate over something other than the items that it is compared by.
@@ -234,10 +244,11 @@ def _encode_temporal(key: date | time | timedelta) -> bytes:
         return _moment(kind[:1], nanoseconds + getattr(key, "nanosecond", 0))
     encoded = _moment(kind[1:], nanoseconds + getattr(key, "nanosecond", 0))
     if isinstance(key, datetime) and key.tzinfo is not UTC:
-        first = key.replace(fold=0).utcoffset()
-        if first != key.replace(fold=1).utcoffset():
-            # In a repeated or skipped hour, Python compares within one zone and ignores `fold`.
-            nanoseconds = (since - (first or timedelta())) // _MICROSECOND * 1000
+        clock = datetime.combine(key, key.timetz())
+        before, after = (clock.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
+        if before < after:
+            # The clocks skipped this hour, so it is no instant. It equals only itself, in its zone.
+            nanoseconds = (since - before) // _MICROSECOND * 1000
             return _moment(b"c", nanoseconds) + str(key.tzinfo).encode()
     return encoded
 
@@ -252,7 +263,7 @@ def _moment(letter: bytes, thousandths: int) -> bytes:
     )
 
 
-def _decode_moment(encoded: bytes) -> Any:
+def _decode_moment(encoded: bytes) -> date | timedelta:
     kind, zone = PLAIN_MOMENTS[encoded[1:2]]
     count = _number_of(encoded[2 : 2 + MOMENT_DIGITS]) - _NO_TIME
     if kind is date:
@@ -261,7 +272,7 @@ def _decode_moment(encoded: bytes) -> Any:
     return span if kind is timedelta else datetime.min.replace(tzinfo=zone) + span
 
 
-def _is_numpy(key: Any) -> bool:
+def _is_numpy(key: object) -> bool:
     return "numpy" in sys.modules and isinstance(key, sys.modules["numpy"].generic)
 
 

@@ -1,4 +1,4 @@
-"""Decodes keys a column at a time. `keys` and `originals` are the definition."""
+"""Decodes keys a column at a time. It must give what `canonical` and `originals` give for one."""
 
 from collections.abc import Callable
 from typing import Any
@@ -47,7 +47,7 @@ def decode_keys(encoded: Array, originals: Array | None = None) -> Column:
 
 
 def unescaped(items: Array) -> Array:
-    """Apply `keys.unescape` to a column."""
+    """Apply `canonical.unescape` to a column."""
     if used_bytes(items).min(initial=2) > 1:
         return items
     return pc.replace_substring(pc.replace_substring(items, b"\1\1", b"\0"), b"\1\2", b"\1")

@@ -1,10 +1,11 @@
-"""Encodes keys a column at a time. `keys` and `originals` are the definition."""
+"""Encodes keys a column at a time. It must give what `canonical` and `originals` give for one."""
 
 import dataclasses
 from collections.abc import Callable, Hashable
 from enum import Enum
 from operator import attrgetter, countOf, itemgetter
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,7 @@ def canonical_keys(keys: Column) -> Array:
 
 
 def escaped(items: Array) -> Array:
-    """Apply `keys.escape` to a column."""
+    """Apply `canonical.escape` to a column."""
     if used_bytes(items).min(initial=2) > 1:
         return items
     return pc.replace_substring(pc.replace_substring(items, b"\1", b"\1\2"), b"\0", b"\1\1")
@@ -88,6 +89,10 @@ class _Encoder:
             _, rows, codes = np.unique(np.fromiter(map(id, keys), np.int64), True, True)
             encoded, originals = self._each([keys[row] for row in rows])
             return take(encoded, codes), None if originals is None else take(originals, codes)
+        elif kind is UUID:
+            return join(
+                scalar.UUID, pa.array([key.bytes for key in keys], BINARY)
+            ), self._originals(keys)
         elif dataclasses.is_dataclass(kind):
             return self._dataclasses(keys, kind)
         elif (array := encode_moments(keys, kind)) is not None:

@@ -1,7 +1,9 @@
 import math
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import combinations
+from uuid import UUID, SafeUUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +85,7 @@ def test_mixed_types_have_the_documented_order():
         some.Colour.RED,
         (),
         some.Place(1, 1),
+        UUID(int=0),
     ]
     assert sorted(ordered[::2] + ordered[1::2], key=encode_key) == ordered
 
@@ -93,3 +96,29 @@ def test_deep_nesting_is_refused():
         key = (key,)
     with pytest.raises(BadKey, match="nested 100 deep"):
         encode_keys([key] * 20)
+
+
+def test_a_uuid_is_not_its_bytes_and_keeps_what_it_knows_of_itself():
+    safe = UUID(int=7, is_safe=SafeUUID.safe)
+    assert len({encode_key(key) for key in (safe, UUID(int=7), safe.bytes, str(safe), 7)}) == 4
+    assert {key.is_safe for key in decode_keys(*encode_keys([safe] * 20))} == {SafeUUID.safe}
+
+
+@pytest.mark.parametrize("library", ["datetime", "pandas"])
+def test_the_hour_that_comes_twice_is_two_hours(library):
+    instants = [
+        datetime(2024, 10, 27, tzinfo=UTC) + timedelta(minutes=30 * n) for n in range(-1, 5)
+    ]
+    local = [instant.astimezone(ZoneInfo("Europe/Berlin")) for instant in instants]
+    if library == "pandas":
+        local = list(map(pytest.importorskip("pandas").Timestamp, local))
+    encoded, originals = encode_keys(local * 20)
+    assert encoded.to_pylist() == list(map(encode_key, instants)) * 20
+    decoded = as_list(decode_keys(encoded, originals))
+    assert [key.isoformat() for key in decoded] == [key.isoformat() for key in local] * 20
+
+
+def test_a_time_that_the_clocks_skipped_equals_only_itself():
+    skipped = datetime(2024, 3, 31, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+    keys = [skipped, skipped.replace(fold=1), skipped.replace(hour=3), skipped.replace(hour=1)]
+    assert len(set(map(encode_key, keys))) == len(set(keys)) == 3
