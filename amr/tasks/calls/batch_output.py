@@ -1,9 +1,16 @@
 """Reads what a `map_batches` function returned.
 
-Arrow may alias a buffer that the function will reuse, and a small slice pins its whole parent, so
-every column is copied, except strings that fill their buffers.
+A column may come from Arrow, NumPy, pandas, Polars or plain Python. It becomes an Arrow array of a
+type that gives its items back exactly, or else a list of them.
+
+Arrow may share a buffer that the function will reuse, and a small slice keeps its whole parent in
+memory. So every column is copied, except strings that fill their buffers.
 """
 
+from array import array
+from collections import deque
+from collections.abc import Iterator, KeysView, ValuesView
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,6 +27,7 @@ Keys = Column | tuple[Column, ...]
 Output = Pairs | tuple[Keys, Values]
 """Pairs whose values are still the user's objects, or are columns already."""
 
+_WALKED = (range, array, deque, Iterator, KeysView, ValuesView)
 _WIDEST = (
     (pa.types.is_integer, pa.int64()),
     (pa.types.is_floating, pa.float64()),
@@ -31,7 +39,7 @@ _WIDEST = (
 )
 
 
-def read_output(returned: Any) -> tuple[Keys, Values] | None:
+def read_output(returned: object) -> tuple[Keys, Values] | None:
     """Return the key columns and the values, or None if there are no pairs."""
     if returned is None:
         return None
@@ -60,12 +68,12 @@ def as_pairs(output: Output) -> Pairs:
     return Pairs(keys, values.column())
 
 
-def _is_column(given: Any) -> bool:
-    is_listed = isinstance(given, pa.Array | pa.ChunkedArray | list | range)
-    return is_listed or getattr(given, "ndim", 0) > 0
+def _is_column(given: object) -> bool:
+    is_listed = isinstance(given, (pa.Array, list, *_WALKED))
+    return is_listed or hasattr(given, "__arrow_c_stream__") or getattr(given, "ndim", 0) > 0
 
 
-def _is_columns(given: Any) -> bool:
+def _is_columns(given: object) -> bool:
     if isinstance(given, tuple):
         return bool(given) and all(map(_is_column, given))
     return _is_column(given)
@@ -79,6 +87,8 @@ def _check_length(column: Column, count: int) -> None:
 def _values(given: Any, count: int) -> Values:
     if isinstance(given, pa.RecordBatch | pa.Table):
         given = dict(zip(given.column_names, given.columns, strict=True))
+    elif hasattr(given, "__arrow_c_stream__") and hasattr(type(given), "columns"):  # A data frame.
+        given = {name: given[name] for name in given.columns}
     elif isinstance(given, pa.StructArray) and not given.null_count:
         given = dict(zip(given.type.names, given.flatten(), strict=True))
     if isinstance(given, tuple) and any(map(_is_column, given)):
@@ -86,8 +96,8 @@ def _values(given: Any, count: int) -> Values:
     if isinstance(given, dict) and any(map(_is_column, given.values())):
         return Values.record([_values(part, count) for part in given.values()], dict, tuple(given))
     if _is_column(given):
-        _check_length(given, count)
-        return Values.of(_column(given))
+        _check_length(column := _column(given), count)
+        return Values.of(column)
     if isinstance(given, pa.Scalar):
         given = given.as_py()
     elif isinstance(given, np.generic) and given.dtype.kind in "biuf":
@@ -95,25 +105,43 @@ def _values(given: Any, count: int) -> Values:
     return Values.of(repeated(given, count))
 
 
-def _is_tight(strings: Any) -> bool:
+def _is_tight(strings: pa.Array) -> bool:
     return bool(strings.get_total_buffer_size() < 3 * strings.nbytes)
 
 
+def _widest(kind: pa.DataType) -> pa.DataType | None:
+    """Return the type in which amr holds such a column, or None if it takes the objects."""
+    held = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return next((widest for fits, widest in _WIDEST if fits(held)), None)
+
+
+def _arrow_or_list(given: Any) -> pa.Array | pa.ChunkedArray | list[object]:
+    if isinstance(given, pa.Array | pa.ChunkedArray | list):
+        return given
+    if isinstance(given, _WALKED):
+        return list(given)
+    if hasattr(dtype := getattr(given, "dtype", None), "na_value"):
+        # One of pandas' own types. NumPy would turn its integers into floats, to have NaN for NA.
+        with suppress(pa.ArrowException, TypeError):
+            if _widest((column := pa.array(given)).type):
+                return column
+        return [None if is_na else item for item, is_na in zip(given, given.isna(), strict=True)]
+    if hasattr(given, "__arrow_c_stream__") and not isinstance(dtype, np.dtype):
+        # Polars would hand over the addresses of Python objects.
+        return list(given) if str(dtype) == "Object" else pa.chunked_array(given)
+    numbers = np.asanyarray(given)
+    if numbers.ndim == 1 and numbers.dtype.kind in "biuf" and numbers.itemsize <= 8:
+        return pa.array(numbers.astype(numbers.dtype.newbyteorder("="), copy=False))
+    return numbers.tolist() if numbers.dtype.kind in "SUT" else list(numbers)
+
+
 def _column(given: Any) -> Column:
-    if not isinstance(given, pa.Array | pa.ChunkedArray | list):
-        numbers = np.asanyarray(given)
-        if numbers.ndim == 1 and numbers.dtype.kind in "biuf" and numbers.itemsize <= 8:
-            given = pa.array(numbers.astype(numbers.dtype.newbyteorder("="), copy=False))
-        else:
-            given = numbers.tolist() if numbers.dtype.kind in "SUT" else list(numbers)
+    given = _arrow_or_list(given)
     if isinstance(given, list):
         return [item if type(item) in ATOMS else copy_of(item) for item in given]
-    is_coded = pa.types.is_dictionary(given.type)
-    held = given.type.value_type if is_coded else given.type
-    widest = next((kind for fits, kind in _WIDEST if fits(held)), None)
-    if widest is not None:
+    if (widest := _widest(given.type)) is not None:
         try:
-            if is_coded:  # Arrow cannot decode views, so the dictionary is widened first.
+            if pa.types.is_dictionary(given.type):  # Arrow cannot decode a dictionary of views.
                 given = given.cast(pa.dictionary(given.type.index_type, widest))
             given = given.cast(widest)
         except pa.ArrowInvalid:  # A uint64 past the signed range.
