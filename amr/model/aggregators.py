@@ -3,15 +3,19 @@
 import heapq
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import reduce
 from itertools import islice
-from numbers import Integral
+from numbers import Rational
 from typing import Any, Never
 
+from amr.model.arithmetic import gap, plus, summand
 from amr.model.checks import check_count
 from amr.model.errors import UsageError
+
+_Spread = tuple[int, object, float, float]
 
 
 class Aggregator(ABC):
@@ -46,21 +50,9 @@ def state_of(aggregator: Aggregator, values: Sequence[Any]) -> Any:
     return reduce(aggregator.add, islice(values, 1, None), aggregator.start(values[0]))
 
 
-def _summand(value: Any) -> Any:
-    """NumPy's integers wrap and its narrow floats overflow, so both become Python's own."""
-    if type(value) is int or type(value) is float:
-        return value
-    if isinstance(value, str | bytes):
-        raise TypeError(f"{value!r:.80} is text, not a number; convert it with int() or float()")
-    kind = getattr(getattr(value, "dtype", None), "kind", None)
-    if kind in ("b", "i", "u", "f") and getattr(value, "ndim", None) == 0:
-        value = value.item()
-    return int(value) if kind is None and isinstance(value, Integral) else value
-
-
 @dataclass(frozen=True, init=False)
 class _Plain(Aggregator):
-    """An aggregator without settings. In SQL and data frames, its argument would be a column."""
+    """An aggregator without settings. Users of SQL may pass it a column, so it explains itself."""
 
     def __init__(self, *given: Never, **named: Never) -> None:
         if given or named:
@@ -73,13 +65,13 @@ class _Plain(Aggregator):
 
 
 class Sum(_Plain):
-    """The sum of the values that are not None. Integers never wrap."""
+    """The sum of the values that are not None. Integers never wrap, and decimals never round."""
 
     def start(self, value: Any) -> Any:
-        return _summand(value)
+        return summand(value)
 
     def merge(self, a: Any, b: Any) -> Any:
-        return b if a is None else a if b is None else a + b
+        return b if a is None else a if b is None else plus(a, b)
 
 
 class _Extreme(_Plain):
@@ -91,7 +83,10 @@ class _Extreme(_Plain):
     def merge(self, a: Any, b: Any) -> Any:
         if a is None or b != b:
             return b
-        return a if b is None or a != a else self._pick(a, b)
+        if b is None or a != a:
+            return a
+        # Both `min` and `max` give the first of equals. Of 1 and 1.0, that is always to be 1.
+        return self._pick(b, a) if type(b) is int else self._pick(a, b)
 
 
 class Min(_Extreme):
@@ -109,10 +104,10 @@ class Max(_Extreme):
 class Count(_Plain):
     """The number of values, None included."""
 
-    def start(self, value: Any) -> int:
+    def start(self, value: object) -> int:
         return 1
 
-    def merge(self, a: Any, b: Any) -> Any:
+    def merge(self, a: int, b: int) -> int:
         return a + b
 
 
@@ -120,13 +115,13 @@ class Mean(_Plain):
     """The mean of the values that are not None."""
 
     def start(self, value: Any) -> tuple[Any, int]:
-        return (0, 0) if value is None else (_summand(value), 1)
+        return (0, 0) if value is None else (summand(value), 1)
 
     def merge(self, a: Any, b: Any) -> Any:
         # The zero that stands for no values cannot be added to every type, such as timedelta.
         if not a[1] or not b[1]:
             return a if a[1] else b
-        return a[0] + b[0], a[1] + b[1]
+        return plus(a[0], b[0]), a[1] + b[1]
 
     def finish(self, state: Any) -> Any:
         total, count = state
@@ -135,42 +130,51 @@ class Mean(_Plain):
 
 @dataclass(frozen=True)
 class Variance(Aggregator):
-    """The variance of the values that are not None. `ddof=1` gives the sample variance."""
+    """The variance of the values that are not None. `ddof=1` gives the sample variance.
+
+    A state is `(count, base, mean, squares)`. `base` is one of the values, exactly as it came, and
+    `mean` is measured from it, so that large numbers which lie close together keep their digits.
+    `squares` is the sum of the squared distances from the mean.
+    """
 
     ddof: int = 0
 
     def __post_init__(self) -> None:
         check_count(self.ddof, "ddof", 0)
 
-    def start(self, value: Any) -> tuple[int, float, float]:
+    def start(self, value: object) -> _Spread:
         if value is None:
-            return 0, 0.0, 0.0
-        mean = float(_summand(value))
-        return 1, mean, 0.0 if math.isfinite(mean) else math.nan
+            return 0, 0, 0.0, 0.0
+        base = summand(value)
+        if not math.isfinite(base):
+            return 1, 0.0, math.nan, math.nan
+        return 1, base if isinstance(base, Rational | Decimal) else float(base), 0.0, 0.0
 
-    def merge(self, a: Any, b: Any) -> Any:
+    def merge(self, a: _Spread, b: _Spread) -> _Spread:
         # Chan's update: a plain sum of squares loses every digit when the mean is large.
-        if not a[0] or not b[0]:
-            return a if a[0] else b
-        count, gap = a[0] + b[0], b[1] - a[1]
-        return count, a[1] + gap * b[0] / count, a[2] + b[2] + gap * gap * a[0] * b[0] / count
+        (ours, base, mean, squares), (theirs, their_base, their_mean, their_squares) = a, b
+        if not ours or not theirs:
+            return a if ours else b
+        count, apart = ours + theirs, gap(base, their_base) + (their_mean - mean)
+        squares += their_squares + apart * apart * ours * theirs / count
+        return count, base, mean + apart * theirs / count, squares
 
-    def finish(self, state: Any) -> float | None:
-        count, _, squares = state
+    def finish(self, state: _Spread) -> float | None:
+        count, _, _, squares = state
         return squares / (count - self.ddof) if count > self.ddof else None
 
 
 class Distinct(_Plain):
     """The set of values. All NaNs are one value."""
 
-    def start(self, value: Any) -> set[Any]:
+    def start(self, value: object) -> set[object]:
         return {value}
 
-    def merge(self, a: Any, b: Any) -> Any:
+    def merge(self, a: set[object], b: set[object]) -> set[object]:
         a |= b
         return a
 
-    def finish(self, state: Any) -> set[Any]:
+    def finish(self, state: set[object]) -> set[object]:
         return {math.nan if value != value else value for value in state}
 
 
@@ -179,7 +183,7 @@ class _ByRepr:
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __lt__(self, other: "_ByRepr") -> bool:
@@ -200,13 +204,13 @@ class Top(Aggregator):
                 f'key={self.key!r:.80} must be a function, as in key=lambda row: row["price"].'
             )
 
-    def start(self, value: Any) -> list[Any]:
+    def start(self, value: object) -> list[object]:
         return [] if value is None else [value]
 
-    def merge(self, a: Any, b: Any) -> list[Any]:
+    def merge(self, a: Iterable[object], b: Iterable[object]) -> list[object]:
         return heapq.nlargest(self.k, [v for v in (*a, *b) if v is not None], key=self._rank)
 
-    def _rank(self, value: Any) -> tuple[bool, Any, _ByRepr]:
+    def _rank(self, value: object) -> tuple[bool, object, _ByRepr]:
         rank = value if self.key is None else self.key(value)
         return (True, 0, _ByRepr(value)) if rank != rank else (False, rank, _ByRepr(value))
 

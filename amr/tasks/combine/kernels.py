@@ -147,19 +147,24 @@ def _mean(_: Any, values: Values, marks: Marks, combined: bool) -> Values | None
 
 def _variance(_: Any, values: Values, marks: Marks, combined: bool) -> Values | None:
     if combined and (fields := _fields(values)):
-        counts, means, squares = fields
+        counts, bases, means, squares = fields
     elif not combined and (present := _present(values, marks)):
-        means, marks = present[0].astype(np.float64), present[1]
-        counts, squares = np.ones(len(means), np.int64), np.zeros(len(means))
+        bases, marks = present
+        counts, means = np.ones(len(bases), np.int64), np.zeros(len(bases))
+        squares = means
     else:
         return None
-    # Summing gaps from one of the key's own values keeps the digits of a large mean.
-    base = np.zeros(marks.keys)
-    base[marks.codes[counts > 0]] = means[counts > 0]
+    if bases.dtype.kind == "i" and _magnitude(bases) >= 2**62:
+        return None  # A difference could wrap.
+    if not (is_finite := np.isfinite(bases)).all():
+        bases, means = np.where(is_finite, bases, 0), np.where(is_finite, means, np.nan)
+    base = np.zeros(marks.keys, bases.dtype)
+    base[marks.codes[counts > 0]] = bases[counts > 0]
+    means = (bases - base[marks.codes]) + means
     total = _add(counts, marks)
-    mean = base + _add((means - base[marks.codes]) * counts, marks) / np.maximum(total, 1)
+    mean = _add(means * counts, marks) / np.maximum(total, 1)
     gaps = means - mean[marks.codes]
-    return _state(total, mean, _add(squares + counts * gaps * gaps, marks))
+    return _state(total, base, mean, _add(squares + counts * gaps * gaps, marks))
 
 
 def _each_field(aggregator: Fields, values: Values, marks: Marks, combined: bool) -> Values | None:
