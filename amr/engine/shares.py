@@ -14,6 +14,8 @@ _MOST_SPLITS_PER_MAPPER = 8
 """With several each, mappers finish together even if some records take much longer than others."""
 _LEAST_RECORDS = 32
 """A split costs about a millisecond, so a mapper's share is not cut further into smaller ones."""
+_LEAST_ROUNDS = 8
+"""The end of a split waits for its last async call, so it should have several rounds of them."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Shares:
     @staticmethod
     def of(job: Job, options: Options) -> "Shares":
         """Return the rule for a stage. A `split_size` from the user is the only rule there is."""
-        return Shares(options.mappers if options.split_bytes is None else 1, _LEAST_RECORDS)
+        least_records = _LEAST_ROUNDS * options.concurrency if job.maps_async else _LEAST_RECORDS
+        return Shares(options.map_cores if options.split_bytes is None else 1, least_records)
 
     def counts(self, records: int) -> list[int]:
         """Return how many records each split gets. One that is too many bytes is cut again."""

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,24 +25,28 @@ if TYPE_CHECKING:  # A script's spawner cannot start until this file has loaded.
     from amr.model.stores import Chunk
 
 Emitted = Iterable[tuple[Any, Any]] | None
+Awaited = Awaitable[Emitted] | AsyncIterable[tuple[Any, Any]]
 Partition = str | Callable[[Any, int], int]
 ReduceFunction = Callable[[Any, Any], Emitted]
 
 
 class _Task:
-    def setup(self) -> None:
+    def setup(self) -> Awaitable[None] | None:
         """Run before the first record or group."""
 
-    def cleanup(self) -> Emitted:
+    def cleanup(self) -> Emitted | Awaited:
         """Run after the last record or group. It may yield pairs."""
         return None
 
 
 class Mapper(_Task, ABC):
-    """A map function with state. Each split, on each attempt, gets a fresh copy."""
+    """A map function with state. Each split, on each attempt, gets a fresh copy.
+
+    Any of its three methods may be `async def`.
+    """
 
     @abstractmethod
-    def map(self, record: Any) -> Emitted:
+    def map(self, record: Any) -> Emitted | Awaited:
         """Yield the pairs of one record, or return None."""
 
 
@@ -71,6 +83,7 @@ _SHAPES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
     "map": ((Mapper, BlockMapper), ("record",)),
     "map_batches": ((), ("batch",)),
     "reduce": ((Aggregator, Reducer, BlockReducer), ("key", "values")),
+    "reduce_batches": ((), ("batch",)),
     "combiner": ((Reducer, BlockReducer), ("key", "values")),
     "order_by": ((), ("value",)),
     "read": ((), ("paths",)),
@@ -82,15 +95,18 @@ _SHAPES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
 class Job:
     """A MapReduce job.
 
-    `map` turns a record into pairs, or `map_batches` an Arrow batch into `(keys, values)`.
-    `reduce` is an aggregator, or a function `(key, values)` that yields pairs; `combiner` has the
-    shape of that function. `order_by` sorts the values of a key, `partition` places keys, and
+    `map`, which may be async, turns a record into pairs, or `map_batches` an Arrow batch into
+    `(keys, values)`. `reduce` is an aggregator, or a function `(key, values)` that yields pairs;
+    `combiner` has the shape of that function. `reduce_batches` turns an Arrow batch of whole
+    groups into `(keys, values)`.
+    `order_by` sorts the values of a key, `partition` places keys, and
     `read` turns bare paths into a source, or any other input.
     """
 
-    map: Callable[[Any], Emitted] | Mapper | BlockMapper | None = None
+    map: Callable[[Any], Emitted | Awaited] | Mapper | BlockMapper | None = None
     map_batches: Callable[[Any], tuple[Any, Any] | None] | None = None
     reduce: Aggregator | ReduceFunction | Reducer | BlockReducer | None = None
+    reduce_batches: Callable[[Any], tuple[Any, Any] | None] | None = None
     combiner: ReduceFunction | Reducer | BlockReducer | None = None
     order_by: Callable[[Any], Any] | None = None
     partition: Partition | None = None
@@ -109,9 +125,11 @@ class Job:
             _check_shape(name, getattr(self, name), classes, arguments)
         if self.map is not None and self.map_batches is not None:
             raise UsageError("A job has map or map_batches, not both.")
+        if self.reduce is not None and self.reduce_batches is not None:
+            raise UsageError("A job has reduce or reduce_batches, not both.")
         if self.combiner is not None and isinstance(self.reduce, Aggregator):
             raise UsageError(f"{self.reduce!r} brings its own combiner: leave combiner out.")
-        if self.combiner is not None and self.reduce is None:
+        if self.combiner is not None and self.reduce is None and self.reduce_batches is None:
             raise UsageError(
                 "A combiner may run zero times, so it needs a reducer: "
                 f"add reduce={name_of(self.combiner)}."
@@ -127,10 +145,17 @@ class Job:
         """Whether the job has a combiner, its own or an aggregator's."""
         return self.combiner is not None or isinstance(self.reduce, Aggregator)
 
+    @property
+    def maps_async(self) -> bool:
+        """Whether the map needs an event loop."""
+        if isinstance(self.map, Mapper):
+            return any(map(is_async, (self.map.setup, self.map.map, self.map.cleanup)))
+        return is_async(self.map)
+
     def outline(self) -> dict[str, bool]:
         """Return what a report needs to know of this job, to advise only what it can do."""
         return {
-            "maps_records": self.map is not None and not isinstance(self.map, BlockMapper),
+            "maps_records": not (isinstance(self.map, BlockMapper | None) or self.maps_async),
             "reduces_in_python": not isinstance(self.reduce, Aggregator | BlockReducer | None),
             "can_combine": self.can_combine
             or (isinstance(self.map, BlockMapper) and self.map.combines),
@@ -154,6 +179,14 @@ class Job:
         return [(replace(self, followers=()) if self.followers else self, {}), *self.followers]
 
 
+def is_async(function: object) -> bool:
+    """Whether a function, or an instance's `__call__`, is an `async def`."""
+    return callable(function) and any(
+        inspect.iscoroutinefunction(one) or inspect.isasyncgenfunction(one)
+        for one in (function, type(function).__call__)
+    )
+
+
 def _check_shape(
     name: str, given: Any, classes: tuple[type, ...], arguments: tuple[str, ...]
 ) -> None:
@@ -164,8 +197,10 @@ def _check_shape(
     shape = f"a function of ({', '.join(arguments)})"
     if not callable(given):
         raise UsageError(f"{name}={given!r} must be {shape}.")
-    if inspect.iscoroutinefunction(given) or inspect.isasyncgenfunction(given):
-        raise UsageError(f"{name}={name_of(given)} must be a plain function: drop the async.")
+    if name != "map" and is_async(given):
+        raise UsageError(
+            f"{name}={name_of(given)} must be a plain function: only map may be async."
+        )
     if name in ("reduce", "combiner") and given in (sum, min, max, len):
         better = "Count" if given is len else given.__name__.title()
         raise UsageError(f"{name}={given.__name__} is not {shape}: write reduce=amr.{better}().")

@@ -54,6 +54,8 @@ class Options:
     """Data held per worker, beyond which it flushes or spills."""
     split_size: int | str | None = None
     """Bytes of input per map task. Default: from the input, at least 1MB."""
+    concurrency: int = 64
+    """Calls of an async map that each mapper has in flight."""
     params: Mapping[str, Any] = field(default_factory=dict)
     """Values that tasks read from amr.context().params."""
     output: Sink | os.PathLike[str] | str | None = None
@@ -99,6 +101,7 @@ class Options:
         for name, least, most in (
             ("mappers", 1, most_workers),
             ("reducers", 0, most_workers),
+            ("concurrency", 1, None),
             ("max_attempts", 1, None),
             ("skip_bad_records", 0, None),
         ):

@@ -32,6 +32,7 @@ from amr.records.values.columns import Values
 from amr.tasks.calls.job_copies import separate_copy
 from amr.tasks.combine.regrouping import GENERAL_FIX, combined, known_fix, pairs_of
 from amr.tasks.failures import USER_FAILURES, short
+from amr.tasks.reduce.batches import BatchReducer
 from amr.tasks.reduce.paging import LargeGroup
 from amr.tasks.stage import Stage
 
@@ -142,6 +143,8 @@ class Guard:
         if isinstance(self._job.reduce, BlockReducer):
             return None
         reducer = separate_copy(self._job.reduce)
+        if self._job.reduce_batches is not None:
+            reducer = BatchReducer(separate_copy(self._job.reduce_batches), 0).one_group
 
         def answers() -> list[Any]:
             return [pairs_of(reducer, key, side) for side in (values, *partial)]

@@ -10,6 +10,7 @@ from amr.model.copies import copy_of
 from amr.model.errors import TaskError
 from amr.model.job import BlockMapper, Mapper
 from amr.model.stores import Chunk, Split
+from amr.tasks.calls.awaiting import AsyncCalls
 from amr.tasks.calls.batch_output import Output, as_pairs, read_output
 from amr.tasks.calls.emitter import Emitter
 from amr.tasks.failures import blamed, blaming
@@ -57,6 +58,8 @@ class Mapping:
             yield from blamed(partial(job.map.map_split, chunks), "map failed")
             if scope := current_scope():
                 self._tally.counters.update(scope.totals)
+        elif job.maps_async:
+            yield from self._map_async(job.map, chunks)
         elif isinstance(job.map, Mapper):
             with blaming("map failed in setup()"):
                 mapper = deepcopy(job.map)
@@ -67,6 +70,26 @@ class Mapping:
         else:
             for chunk in chunks:
                 yield from self._map_records(job.map, chunk)
+
+    def _map_async(self, given: Any, chunks: Iterator[Chunk]) -> Iterator[Output]:
+        def hook(name: str) -> Iterable[Output]:
+            if not isinstance(mapper, Mapper):
+                return ()
+            method = getattr(mapper, name)
+            calls.start(method)
+            return self._traced(
+                [], self._emitter.run(calls.replay(method), lambda _: f"{name}()", [None])
+            )
+
+        with blaming("map failed in setup()"):
+            mapper = deepcopy(given) if isinstance(given, Mapper) else given
+        function = mapper.map if isinstance(mapper, Mapper) else mapper
+        with AsyncCalls(self._stage, self._pulse) as calls:
+            yield from hook("setup")
+            for chunk in calls.started(function, chunks):
+                self._chunk = chunk  # Reading is ahead of it.
+                yield from self._map_records(calls.replay(function), chunk)
+            yield from hook("cleanup")
 
     def _map_records(self, function: Callable[[Any], Any] | None, chunk: Chunk) -> Iterator[Output]:
         options = self._stage.options

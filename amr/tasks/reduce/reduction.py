@@ -14,6 +14,7 @@ from amr.tasks.calls.emitter import Emitter
 from amr.tasks.combine.combining import Folding, set_up, sorted_pairs
 from amr.tasks.combine.guard import Guard
 from amr.tasks.failures import blamed, short
+from amr.tasks.reduce.batches import BatchReducer
 from amr.tasks.reduce.paging import LargeGroup
 from amr.tasks.stage import Stage, Tally
 from amr.tasks.tracing import traced
@@ -34,6 +35,9 @@ class Reduction:
         """Yield the output for the groups of one partition."""
         groups = Guard(self._stage).watching(groups)
         match self._stage.job.reduce:
+            case None if (reduce_batches := self._stage.job.reduce_batches) is not None:
+                batches = BatchReducer(reduce_batches, self._stage.options.memory_bytes)
+                yield from self._each(groups, batches.reduce)
             case None:
                 yield from self._each(groups, self._unchanged)
             case Aggregator() as aggregator:
