@@ -36,7 +36,7 @@ class Outcome:
             raise TaskError(
                 f"More than skip_bad_records={options.skip_bad_records} records failed.\n"
                 + skipped[options.skip_bad_records]["error"]
-            )
+            ).at("map", skipped[options.skip_bad_records]["place"])
 
     def measurements(self, job: Job, options: Options) -> Measurements:
         """Return the raw material of the stage's report."""

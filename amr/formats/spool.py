@@ -7,10 +7,11 @@ from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from amr.formats.storage.splitting import split_size
-from amr.formats.tables.stored import pairs_in, stored
+from amr.formats.tables.stored import column_in, pairs_in, stored
 from amr.model.columns import Pairs
+from amr.model.context import beat
 from amr.model.errors import writing_to
-from amr.model.stores import BlockSink, Chunk, Source, Split, numbered
+from amr.model.stores import BlockSink, Chunk, Sink, Source, Split, numbered
 from amr.records.pickling import pack, unpack
 
 SPLIT_BYTES = 1 << 20
@@ -33,6 +34,8 @@ class Written(NamedTuple):
     part: str
     block_bytes: list[int]
     block_pairs: list[int]
+    copies: tuple[object, ...] = ()
+    """The receipts of the sink's `copies`."""
 
 
 def records_of(block: bytes) -> list[Any]:
@@ -71,7 +74,7 @@ def splits_of(parts: Sequence[Written], split_bytes: int | None, mappers: int) -
     total_bytes = sum(sum(part.block_bytes) for part in parts)
     split_bytes = split_size(split_bytes, total_bytes, mappers)
     splits = []
-    for path, part, block_bytes, block_pairs in parts:
+    for path, part, block_bytes, block_pairs, _ in parts:
         offsets, firsts = [0, *accumulate(block_bytes)], list(accumulate(block_pairs, initial=1))
         start = 0
         for stop in range(1, len(offsets)):
@@ -91,6 +94,8 @@ class SpoolSink(BlockSink):
 
     folder: str
     stage: int
+    copies: tuple[Sink, ...] = ()
+    """Outputs that are given each part too."""
 
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Written, int]:
         written = Written(os.path.join(self.folder, f"{self.stage}-{part}-{attempt}"), part, [], [])
@@ -100,7 +105,17 @@ class SpoolSink(BlockSink):
                 file.write(packed)
             written.block_bytes.append(len(packed))
             written.block_pairs.append(len(block))
-        return written, 0
+        staged = [sink.write_blocks(part, attempt, _reread(written)) for sink in self.copies]
+        receipts = tuple(receipt for receipt, _ in staged)
+        return written._replace(copies=receipts), sum(size_bytes for _, size_bytes in staged)
 
     def commit(self, receipts: Sequence[Any]) -> None:
         """Nothing to publish: the driver reads the files that the receipts name."""
+
+
+def _reread(written: Written) -> Iterator[Pairs]:
+    if written.block_bytes:
+        with open(written.path, "rb") as file:
+            for size_bytes in written.block_bytes:
+                beat()
+                yield Pairs(*map(column_in, unpack(file.read(size_bytes))))

@@ -1,12 +1,26 @@
-"""The errors that amr raises. Each is one message, so it crosses processes as text."""
+"""The errors that amr raises. Each crosses processes as text, since its cause may not pickle."""
 
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 
 class AmrError(Exception):
     """The base of every error that amr raises."""
+
+    stage: int | None = None
+    """Which job of the run failed, from 0, as in `Progress.stage` and `report["stages"]`."""
+    phase: str | None = None
+    """One of "read", "map", "combine", "partition", "order_by", "reduce" or "write"."""
+    place: str | None = None
+    """Where in the data, as in "pets.txt, line 12" or "key 'cat'"."""
+
+    def at(self, phase: str | None, place: str | None = None) -> Self:
+        """Set the `phase` and the `place`, unless they are known already, and return this error."""
+        if self.phase is None:
+            self.phase, self.place = phase, place
+        return self
 
 
 class UsageError(AmrError):

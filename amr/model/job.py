@@ -162,16 +162,23 @@ class Job:
         }
 
     def then(self, other: Job, **options: Any) -> Job:
-        """Return a chain: this job's pairs are the records of `other`, which gets `options`."""
+        """Return a chain: this job's pairs are the records of `other`, which gets `options`.
+
+        `params` add to the run's. `output` keeps the pairs of `other`, even if a later job fails.
+        """
         from amr.model.settings.options import Options
 
         if not isinstance(other, Job):
             raise UsageError(f"then() takes an amr.Job, not {other!r}.")
-        for name in ("output", "overwrite"):
-            if name in options:
-                raise UsageError(f"{name} belongs to the whole chain: give it to run().")
         Options.of(options)
-        added = [(job, {**options, **own}) for job, own in other.stages()]
+        stages = other.stages()
+        if options.get("output") is not None and stages[-1][1].get("output") is not None:
+            raise UsageError("then() gives an output to a job that has one already. Keep one.")
+        added = []
+        for number, (job, own) in enumerate(stages, 1):
+            shared = {n: v for n, v in options.items() if n != "output" or number == len(stages)}
+            params = {"params": {**options.get("params", {}), **own.get("params", {})}}
+            added.append((job, {**shared, **own, **(params if params["params"] else {})}))
         return replace(self, followers=(*self.followers, *added))
 
     def stages(self) -> list[tuple[Job, Mapping[str, Any]]]:

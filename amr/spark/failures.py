@@ -1,6 +1,7 @@
 """Carries amr's errors through Spark, which turns every exception into the text of a Java one."""
 
 import base64
+import json
 import re
 
 from amr.model.errors import ERRORS_BY_NAME, AmrError, UsageError, WorkerLost
@@ -11,7 +12,9 @@ _MISSING = re.compile(r"No module named '([\w.]+)'")
 
 def for_spark(error: AmrError) -> Exception:
     """Return an exception that reads well in Spark's log, and that `from_spark` can undo."""
-    code = base64.urlsafe_b64encode(str(error).encode(errors="surrogatepass")).decode()
+    code = base64.urlsafe_b64encode(
+        json.dumps([str(error), error.phase, error.place]).encode()
+    ).decode()
     headline = ascii(str(error).partition("\n")[0])[1:-1].replace("<", "(")
     return RuntimeError(f"{headline}\n<amr {type(error).__name__} {code}>")
 
@@ -20,8 +23,8 @@ def from_spark(error: Exception) -> AmrError:
     """Return amr's error for the failure of a Spark job."""
     text = str(error)
     if mark := _MARK.search(text):
-        message = base64.urlsafe_b64decode(mark[2]).decode(errors="surrogatepass")
-        return ERRORS_BY_NAME.get(mark[1], AmrError)(message)
+        message, phase, place = json.loads(base64.urlsafe_b64decode(mark[2]))
+        return ERRORS_BY_NAME.get(mark[1], AmrError)(message).at(phase, place)
     if missing := _MISSING.search(text):
         return UsageError(
             f"Spark's executors cannot import {missing[1]}. Install amr-engine and the job's "

@@ -1,11 +1,12 @@
 """Turns what user code raised into one message, with the place and without amr's frames."""
 
 import os
+import re
 import reprlib
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from amr.model.errors import AmrError, TaskError
 
@@ -15,19 +16,32 @@ USER_FAILURES = (Exception, SystemExit)
 _PACKAGE = f"{os.path.dirname(os.path.dirname(__file__))}/"
 _MOST_MESSAGE_CHARACTERS = 20_000
 
+_DOING = re.compile(
+    r"(?P<phase>read|map|combine|partition|order_by|reduce|writ)\w* "
+    r"(?:(?P<subject>.*) failed$|.*?\b(?:at|in|on) (?:the batch from )?(?P<place>.*))?",
+    re.DOTALL,
+)
+
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 120
 
 
-def short(item: Any) -> str:
+def short(item: object) -> str:
     """Return a repr that fits in a message."""
     return _short.repr(item)
 
 
 def task_error(doing: str, error: BaseException) -> AmrError:
-    """Return the error for a failure while `doing` something, such as "map failed at a.txt"."""
+    """Return the error for a failure while `doing` something.
+
+    That phrase gives its phase and place, as in "map failed at a.txt" or "reading a.txt failed".
+    """
+    phase = place = None
+    if found := _DOING.match(doing):
+        phase, place = found["phase"].replace("writ", "write"), found["place"] or found["subject"]
     if isinstance(error, AmrError):
-        return error
+        # Such an error may come from deeper down, and knows its own place better.
+        return error.at(phase)
     if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
         error = error.__cause__
     trace = traceback.TracebackException.from_exception(error)
@@ -37,7 +51,7 @@ def task_error(doing: str, error: BaseException) -> AmrError:
     if isinstance(error, RecursionError) and not details:
         headline = "a value is nested too deeply to pickle. Keep it within 200 levels."
     message = f"{doing}: {headline[:2000]}\n{details[-_MOST_MESSAGE_CHARACTERS:]}"
-    failure = TaskError(message.rstrip())
+    failure = TaskError(message.rstrip()).at(phase, place)
     failure.__cause__ = error
     return failure
 

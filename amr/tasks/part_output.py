@@ -40,7 +40,9 @@ def write_part(
             if failures:
                 raise failures[0]
     if next(output, None) is not None:
-        raise TaskError(f"{type(stage.sink).__name__}.write() left pairs of {part} unread.")
+        raise TaskError(f"{type(stage.sink).__name__}.write() left pairs of {part} unread.").at(
+            "write", part
+        )
     tally.counters["output_bytes"] += size_bytes
 
 
@@ -52,4 +54,6 @@ def _refuse_unhashable_keys(keys: list[Any], part: str) -> None:
         try:
             canonical_keys(keys)
         except BadKey as error:
-            raise TaskError(f"The output for {part} has the key {error}") from None
+            raise TaskError(f"The output for {part} has the key {error}").at(
+                "write", part
+            ) from None

@@ -8,7 +8,7 @@ from operator import countOf, itemgetter
 from typing import TYPE_CHECKING, Any
 
 from amr.formats.tables.arrays import array_of
-from amr.formats.tables.stored import Buffers, Fields, Stored, objects_in
+from amr.formats.tables.stored import Buffers, Fields, Stored, column_in, objects_in
 from amr.formats.text.spelling import Unwritable
 from amr.model.columns import Column, as_list
 from amr.model.errors import UsageError
@@ -40,7 +40,7 @@ class ColumnNames:
     def columns(self, keys: Column | Stored, values: Column | Stored) -> list[Column]:
         """Return a column for each name."""
         spread = [*_spread(keys, self.key, "key"), *_spread(values, self.value, "value")]
-        return list(map(_column, spread))
+        return list(map(column_in, spread))
 
     def batch(self, keys: Column | Stored, values: Column | Stored) -> pa.RecordBatch:
         """Return pairs as Arrow columns."""
@@ -71,12 +71,6 @@ def _checked(names: Names, side: str) -> str | tuple[str, ...]:
     raise UsageError(
         f'{side}={names!r:.100} must be the name of a column, or several, as in ("hour", "url").'
     )
-
-
-def _column(column: Column | Stored) -> Column:
-    if isinstance(column, Buffers):
-        return column.to_arrow()
-    return column.to_list() if isinstance(column, Fields) else column
 
 
 def _spread(column: Column | Stored, names: Names, side: str) -> list[Column | Stored]:

@@ -110,6 +110,13 @@ def objects_in(column: Stored) -> list[object]:
     return column if isinstance(column, list) else column.to_list()
 
 
+def column_in(column: Column | Stored) -> Column:
+    """Return a column as tasks and sinks take it."""
+    if isinstance(column, Buffers):
+        return column.to_arrow()
+    return column.to_list() if isinstance(column, Fields) else column
+
+
 def pairs_in(block: Block) -> Iterator[tuple[object, object]]:
     """Return the pairs of a block."""
     return zip(*map(objects_in, block), strict=True)

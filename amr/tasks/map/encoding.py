@@ -18,4 +18,4 @@ def batch_of(output: Output, near: Callable[[], str]) -> Batch:
         try:
             return Batch.of(keys, Values.of(values))
         except BadKey as error:
-            raise TaskError(f"At {near()}, map emitted the key {error}") from None
+            raise TaskError(f"At {near()}, map emitted the key {error}").at("map", near()) from None

@@ -42,8 +42,11 @@ class BatchReducer:
         return [pair for pairs in blocks for pair in pairs]
 
     def _call(self, keys: Column, values: Values, bounds: object) -> Iterator[Pairs]:
+        def place() -> str:
+            return f"key {short(as_list(keys[:1])[0])}"
+
         def doing() -> str:
-            return f"reduce_batches failed at the batch from key {short(as_list(keys[:1])[0])}"
+            return f"reduce_batches failed at the batch from {place()}"
 
         try:
             lists = pa.LargeListArray.from_arrays(bounds, _values_array(values))
@@ -51,7 +54,7 @@ class BatchReducer:
         except Unwritable as error:
             raise TaskError(
                 f"{doing()}: {error}\nOr use reduce=, which takes keys and values of any type."
-            ) from None
+            ).at("reduce", place()) from None
         with blaming(doing):
             returned = self._function(batch)
             is_same_keys = False
@@ -84,7 +87,7 @@ class BatchReducer:
                     f"of the key {short(group.key)} take over half of "
                     f"memory={format_size(self._memory_bytes)}.\n"
                     "Raise memory, or use reduce=, which pages a large group from disk."
-                )
+                ).at("reduce", f"key {short(group.key)}")
         return merge_neighbours(Batch.drain(pages))
 
 

@@ -30,7 +30,7 @@ def with_ranks(batch: Batch, order_by: Callable[[Any], Any]) -> Batch:
     try:
         suffixes = canonical_keys(ranks)
     except BadKey as error:
-        raise TaskError(f"order_by returned the sort key {error}") from None
+        raise TaskError(f"order_by returned the sort key {error}").at("order_by") from None
     rows = replace(batch, keys=escaped(batch.keys)).expanded()
     return replace(rows, keys=join(rows.keys, b"\0", suffixes))
 

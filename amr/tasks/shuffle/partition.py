@@ -80,7 +80,7 @@ class ByFunction(Partitioner):
                         f"{name_of(self.function)}() returned {short(number)} "
                         f"for key {short(key)}.\n"
                         f"A partitioner returns an int from 0 to {reducers - 1}."
-                    )
+                    ).at("partition", f"key {short(key)}")
                 partitions.append(number)
         return np.array(partitions, np.int64)
 

@@ -117,8 +117,8 @@ class StageDriver:
                 if self._schedule.phase is Phase.SAMPLE:
                     self._partitioner = m.UsePartitioner(pickled)
                 await self._handle(d.Finished(name, attempt))
-            case m.Raised(kind, text, may_retry):
-                error = ERRORS_BY_NAME.get(kind, AmrError)(text)
+            case m.Raised(kind, text, may_retry, phase, place):
+                error = ERRORS_BY_NAME.get(kind, AmrError)(text).at(phase, place)
                 if not may_retry:
                     raise error
                 self._pool.condemn(process, Verdict(text.partition("\n")[0], error))

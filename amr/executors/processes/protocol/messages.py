@@ -110,6 +110,8 @@ class Raised(NamedTuple):
     kind: str
     message: str
     may_retry: bool
+    phase: str | None = None
+    place: str | None = None
 
 
 class Beat(NamedTuple):

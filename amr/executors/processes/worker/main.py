@@ -153,9 +153,8 @@ class _Worker:
     def _report(self, error: BaseException) -> None:
         retry_on = self._stage.options.retry_types if self._stage else ()
         if isinstance(error, AmrError):
-            self._tell(
-                m.Raised(type(error).__name__, str(error), isinstance(error.__cause__, retry_on))
-            )
+            kind, may_retry = type(error).__name__, isinstance(error.__cause__, retry_on)
+            self._tell(m.Raised(kind, str(error), may_retry, error.phase, error.place))
         else:
             details = "".join(traceback.format_exception(error))
             self._tell(m.Raised("TaskError", f"A worker failed: {error!r}\n{details}", False))
