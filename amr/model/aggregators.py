@@ -13,6 +13,7 @@ from typing import Any, Never
 
 from amr.model.arithmetic import gap, plus, summand
 from amr.model.checks import check_count
+from amr.model.copies import copy_of
 from amr.model.errors import UsageError
 
 _Spread = tuple[int, object, float, float]
@@ -251,7 +252,7 @@ class Fields(Aggregator):
 
     def finish(self, state: Any) -> dict[str, Any]:
         named = zip(self.aggregators.items(), state, strict=True)
-        return {name: inner.finish(part) for (name, inner), part in named}
+        return {name: copy_of(inner.finish(part)) for (name, inner), part in named}
 
     def __repr__(self) -> str:
         return f"Fields({', '.join(f'{n}={a!r}' for n, a in self.aggregators.items())})"

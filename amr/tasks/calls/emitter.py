@@ -5,7 +5,6 @@ error or a sign of life, is read off the input's iterator afterwards and never c
 """
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -15,13 +14,15 @@ from typing import Any
 from amr.formats.rows import column_hint
 from amr.model.checks import name_of
 from amr.model.columns import Pairs
-from amr.model.context import Pulse, set_aside
+from amr.model.context import Pulse, current_scope, set_aside
 from amr.model.copies import ATOMS, copy_of, rough_size
 from amr.model.errors import TaskError
 from amr.records.values.columns import Values, repeated
 from amr.tasks.calls.batch_output import Output, as_pairs
-from amr.tasks.calls.fusing import Filled, fused
+from amr.tasks.calls.fusing import Fill, Filled, fused
+from amr.tasks.calls.pausing import feeds_user_code, held_back, is_inside_with
 from amr.tasks.failures import USER_FAILURES, short, task_error
+from amr.tasks.stage import Stage
 
 _MOST_PAIRS = 16_384
 _MOST_TEXT_PAIRS = 4096
@@ -37,18 +38,10 @@ class NotAPair(Exception):
 
 
 class Emitter:
-    """Runs one function of a job. `phase` is "map", "combine" or "reduce".
+    """Runs one function of a job. `phase` is "map", "combine" or "reduce"."""
 
-    The shuffle refuses a key that can change, but a sink takes any. So the keys of a reducer, and
-    of a map that writes `to_sink`, are copied as values are.
-    """
-
-    def __init__(
-        self, phase: str, pulse: Pulse, *, to_sink: bool = False, fuses_at_once: bool = False
-    ) -> None:
+    def __init__(self, phase: str, pulse: Pulse) -> None:
         self._phase = phase
-        self._copies_keys = to_sink or phase == "reduce"
-        self._fuse_past_pairs = 0 if fuses_at_once else _FUSE_PAST_PAIRS
         self._pulse = pulse
         # Pairs may be huge, so blocks start small and grow while they stay light.
         self.block_pairs = 16
@@ -62,32 +55,54 @@ class Emitter:
         *more: Iterable[Any],
     ) -> Iterator[Output]:
         """Yield the pairs of `function(item, *more)` for each item; with None, items are pairs."""
-        cursor = iter(items)
-        is_large = self._pairs + len(items) > self._fuse_past_pairs
-        # A debugger or a coverage tool must see the function as it was written.
-        may_fuse = is_large and not more and not sys.gettrace()
-        fill = (may_fuse and fused(function, cursor, self._copies_keys)) or partial(
-            _gather_with_keys if self._copies_keys else _gather, _pairs_of(function, cursor, *more)
-        )
-        while True:
-            keys: list[Any] = []
-            self._pulse.position = lambda keys=keys: (length_hint(cursor), len(keys))  # type: ignore[misc]
+        stage: Stage | None = scope.stage if (scope := current_scope()) else None
+        start, others = 0, list(map(iter, more))
+        while todo := items[start:]:
+            cursor = iter(todo)
+            fill = self._filler(stage, function, cursor, others)
+            blocks = self._blocks(fill, cursor)
             try:
-                column, values, goes_on = fill(keys, self.block_pairs)
+                for block in blocks:
+                    if stage and feeds_user_code(stage, self._phase) and is_inside_with(fill):
+                        del todo[len(todo) - length_hint(cursor) :]  # Stop after this item.
+                        yield from held_back(chain([block], blocks), stage.scratch)
+                    else:
+                        yield block
             except USER_FAILURES as error:
-                index = len(items) - length_hint(cursor) - 1
+                index = start + len(todo) - length_hint(cursor) - 1
                 failure = self.failure(function, place(index), error)
                 if hint := column_hint(error, items[index]):
                     failure.args = (f"{failure}\n{hint}",)
                 raise failure from failure.__cause__
+            start += len(todo)
+
+    def _filler(
+        self,
+        stage: Stage | None,
+        function: Callable[..., object] | None,
+        items: Iterator[object],
+        others: list[Iterator[object]],
+    ) -> Fill:
+        # The shuffle refuses a key that can change, but a sink takes any that has a hash.
+        copies_keys = self._phase == "reduce" or bool(stage and not stage.options.reducers)
+        is_large = self._pairs + length_hint(items) > _FUSE_PAST_PAIRS
+        if is_large and not others and (fill := fused(function, items, copies_keys)):
+            return fill
+        gather = _gather_with_keys if copies_keys else _gather
+        return partial(gather, _pairs_of(function, items, *others))
+
+    def _blocks(self, fill: Fill, cursor: Iterator[object]) -> Iterator[Output]:
+        goes_on = True
+        while goes_on:
+            keys: list[object] = []
+            self._pulse.position = partial(_position, cursor, keys)
+            column, values, goes_on = fill(keys, self.block_pairs)
             self._pulse.beats += 1
             self._pairs += len(column)
             if keys:
                 self._resize(keys, values)
             if len(column):
                 yield Pairs(column, values) if isinstance(values, list) else (column, values)
-            if not goes_on:
-                return
 
     def clean_up(self, instance: Any) -> Iterator[Pairs]:
         """Yield the pairs of a mapper's or a reducer's `cleanup`."""
@@ -148,6 +163,10 @@ def output_of(returned: Any) -> Iterable[Any]:
     if isinstance(returned, str | bytes | dict) or not isinstance(returned, Iterable):
         raise NotAPair("returned", short(returned))
     return returned
+
+
+def _position(items: Iterator[object], keys: list[object]) -> tuple[int, int]:
+    return length_hint(items), len(keys)
 
 
 def _pairs_of(

@@ -7,6 +7,7 @@ generator does. If either step declines, the function runs as it was written.
 """
 
 import builtins
+import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from inspect import CO_GENERATOR
@@ -61,6 +62,8 @@ def fused(function: object, items: Iterator[object], copies_keys: bool = False) 
     plain = function.__func__ if isinstance(function, MethodType) else function
     if not isinstance(plain, FunctionType) or not plain.__code__.co_flags & CO_GENERATOR:
         return None
+    if _is_watched():
+        return None
     if plain.__code__.co_argcount < 1 + isinstance(function, MethodType):
         return None  # The record would land in an added parameter, and hide the wrong signature.
     code, form = _rewritten(plain.__code__, plain.__code__.co_filename, copies_keys)
@@ -73,6 +76,15 @@ def fused(function: object, items: Iterator[object], copies_keys: bool = False) 
     call = MethodType(copied, function.__self__) if isinstance(function, MethodType) else copied
     steps = (_with_pauses if code.co_flags & CO_GENERATOR else _straight)(call, items, out)
     return partial(_fill, steps, out, form)
+
+
+def _is_watched() -> bool:
+    """A debugger or a coverage tool must see the function as it was written."""
+    if sys.version_info >= (3, 12):
+        tools = sys.monitoring.DEBUGGER_ID, sys.monitoring.COVERAGE_ID
+        if any(map(sys.monitoring.get_tool, tools)):
+            return True
+    return sys.gettrace() is not None
 
 
 @lru_cache(maxsize=16)

@@ -33,6 +33,7 @@ from amr.records.grouping import Groups, sort
 from amr.records.keys.canonical import BadKey, encode_key
 from amr.records.values.columns import Values
 from amr.tasks.calls.emitter import Emitter, as_pair, output_of
+from amr.tasks.calls.pausing import isolated
 from amr.tasks.combine import kernels
 from amr.tasks.combine.guard import Guard
 from amr.tasks.failures import USER_FAILURES, blamed, blaming, short
@@ -88,7 +89,7 @@ class Combining(ABC):
         if self._stage.options.trace:
             given = groups.arranged()
             before = dict(zip(given.keys.to_pylist(), given.groups()[1], strict=True))
-        for block in self.blocks(groups):
+        for block in isolated(self.blocks(groups)):
             if self._stage.options.trace:
                 for name, key, after in zip(block.keys.to_pylist(), *block.groups(), strict=True):
                     pairs = [(key, value) for value in after]

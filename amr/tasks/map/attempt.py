@@ -4,6 +4,7 @@ from amr.model.context import Pulse, Scope, entered
 from amr.model.stores import Split
 from amr.records.frames import Header
 from amr.tasks.calls.batch_output import as_pairs
+from amr.tasks.calls.pausing import isolated
 from amr.tasks.map.buffer import MapBuffer
 from amr.tasks.map.encoding import batch_of
 from amr.tasks.map.mapping import Mapping
@@ -33,7 +34,7 @@ class MapAttempt:
         self._scope = stage.scope(f"map-{index}", attempt, split.path, self._tally, self._pulse)
         self._scope.split = split
         with entered(self._scope):
-            outputs = mapping.run(mapping.chunks(split))
+            outputs = isolated(mapping.run(isolated(mapping.chunks(split))))
             if not stage.options.reducers:
                 write_part(stage, "m", index, attempt, map(as_pairs, outputs), self._tally)
                 return

@@ -11,6 +11,7 @@ from amr.records.batch import Batch
 from amr.records.grouping import Groups, merge_neighbours
 from amr.tasks.calls.batch_output import as_pairs
 from amr.tasks.calls.emitter import Emitter
+from amr.tasks.calls.pausing import isolated
 from amr.tasks.combine.combining import Folding, set_up, sorted_pairs
 from amr.tasks.combine.guard import Guard
 from amr.tasks.failures import blamed, short
@@ -33,7 +34,9 @@ class Reduction:
 
     def run(self, groups: Iterable[Whole]) -> Iterator[Pairs]:
         """Yield the output for the groups of one partition."""
-        groups = Guard(self._stage).watching(groups)
+        return isolated(self._reduced(isolated(Guard(self._stage).watching(groups))))
+
+    def _reduced(self, groups: Iterable[Whole]) -> Iterator[Pairs]:
         match self._stage.job.reduce:
             case None if (reduce_batches := self._stage.job.reduce_batches) is not None:
                 batches = BatchReducer(reduce_batches, self._stage.options.memory_bytes)

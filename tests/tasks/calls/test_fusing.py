@@ -1,10 +1,13 @@
 import inspect
 import linecache
+import mmap
 import random
 import re
 import runpy
 import sys
 import threading
+import tracemalloc
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from itertools import count
 
@@ -16,6 +19,7 @@ import amr
 from amr.model.columns import as_list
 from amr.tasks.calls.fusing import fused
 from amr.tasks.calls.words import words_in
+from amr.testing import InlineEngine
 
 LINES = ["a b c", "", "b 2", "c 3 c c", "a", " ".join("xy" * 400)] * 3
 
@@ -257,14 +261,31 @@ def random_block(rng, depth, in_loop):
         simple += [f"for {name} in list(range(n % 4)): yield {name}, 1", "if n % 5 == 0: return"]
         simple += ["if n % 2: continue", "if n % 3: break"] * in_loop
         heads = [f"for i{depth} in range(x % 4):", "if (n + x) % 2:", "try:"]
+        heads += ["with suppress(ZeroDivisionError):", "with logged(seen):", "with viewed() as m:"]
+        simple += ["with viewed() as m:\n    for byte in memoryview(m): yield byte, 1"]
+        simple += ["with viewed() as m: yield bytes(memoryview(m)[:1]), len(memoryview(m))"]
         if depth > 2 or rng.random() < 0.6:
-            lines.append(rng.choice(simple + simple[:1] * 3))
+            lines += rng.choice(simple + simple[:1] * 3).splitlines()
             continue
         head = rng.choice(heads)
         inner = random_block(rng, depth + 1, in_loop or head.startswith("for"))
         lines += [head, *(f"    {line}" for line in inner)]
         lines += ["except ZeroDivisionError:", "    yield 'caught', 1"] * (head == "try:")
     return lines
+
+
+@contextmanager
+def logged(seen):
+    seen.append("entered")
+    try:
+        yield
+    finally:
+        seen.append("left")
+
+
+def viewed():
+    """Closing it fails while a view of it lives."""
+    return mmap.mmap(-1, 3)
 
 
 def outcome(gather, *arguments):
@@ -280,7 +301,8 @@ def test_random_functions_give_the_generators_pairs(tmp_path):
         body = ["n, seen = x, []", *random_block(rng, 0, False), "yield 'end', 1"]
         path = tmp_path / f"job{number}.py"
         path.write_text("def f(x):\n" + "".join(f"    {line}\n" for line in body))
-        function, items = runpy.run_path(str(path))["f"], range(1, rng.choice([7, 40]))
+        names = {"suppress": suppress, "logged": logged, "viewed": viewed}
+        function, items = runpy.run_path(str(path), names)["f"], range(1, rng.choice([7, 40]))
         wanted = rng.choice([1, 3, 100])
         expected = outcome(plain, function, items)
         assert outcome(gathered, function, items, wanted) == expected, path.read_text()
@@ -296,6 +318,51 @@ def test_workers_fuse_a_large_input_only(amr_engine):
     totals = amr_engine.run_sync(job, amr.splits(["1"] * 100_000)).to_dict()
     assert totals[False] > 50_000
     assert sum(totals.values()) == 100_000
+
+
+def test_a_debugger_sees_every_record_in_the_function_as_written():
+    generators = []
+
+    def debugger(frame, event, _):
+        if frame.f_code.co_name == "tells_how_it_runs":
+            generators.append(frame.f_code.co_flags & inspect.CO_GENERATOR)
+
+    job, before = amr.Job(map=tells_how_it_runs, reduce=amr.Sum()), sys.gettrace()
+    sys.settrace(debugger)
+    try:
+        totals = InlineEngine().run_sync(job, amr.splits(["1"] * 30_000)).to_dict()
+    finally:
+        sys.settrace(before)
+    assert totals == {True: 30_000}
+    assert len(generators) >= 30_000
+    assert all(generators)
+
+
+def bytes_of(path):
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        for byte in memoryview(mapped):
+            yield byte, 1
+
+
+def test_a_view_is_let_go_before_its_mmap_closes(amr_engine, tmp_path):
+    (tmp_path / "bytes").write_bytes(b"ab" * 2000)
+    job, names = amr.Job(map=bytes_of, reduce=amr.Sum()), [str(tmp_path / "bytes")]
+    result = amr_engine.run_sync(job, amr.splits(*[names] * 30), mappers=1)
+    assert result.to_dict() == {97: 60_000, 98: 60_000}
+
+
+def test_the_size_of_a_source_file_costs_no_more_than_its_lines(tmp_path):
+    path = tmp_path / "job.py"
+    path.write_text("def f(x):\n    yield x, 1\n")
+    function = runpy.run_path(str(path))["f"]
+    with path.open("a") as file:
+        file.write("TABLE = [\n" + f"    {list(range(30))},\n" * 35_000 + "]\n")
+    tracemalloc.start()
+    try:
+        assert gathered(function, "ab", 9) == [("a", 1), ("b", 1)]
+        assert tracemalloc.get_traced_memory()[1] < 3 * path.stat().st_size
+    finally:
+        tracemalloc.stop()
 
 
 def stops(line):
