@@ -36,7 +36,8 @@ class UserThread:
         """Return what the function returns."""
         if self._calls is None:
             self._calls = SimpleQueue()
-            threading.Thread(target=_serve, args=(self._calls,), daemon=True).start()
+            serve = partial(copy_context().run, _serve, self._calls)
+            threading.Thread(target=serve, daemon=True).start()
         future: Future[T] = Future()
         self._calls.put((future, function))
         return await asyncio.wrap_future(future)

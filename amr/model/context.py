@@ -1,7 +1,7 @@
 """What user code can see and count while a task runs."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum
@@ -48,6 +48,8 @@ class Scope:
     """The `Split` of a map task, for the same adapters."""
     totals: dict[str, int] = field(default_factory=dict)
     """What a `BlockMapper` adds to amr's own counters, such as `combine_input_records`."""
+    surrounding: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Gives the task the caller's decimal context, and random streams of its own."""
 
 
 _scope: ContextVar[Scope] = ContextVar("amr task")
@@ -60,7 +62,8 @@ def entered(scope: Scope) -> Iterator[None]:
     token = _scope.set(scope)
     _process_scopes.append(scope)
     try:
-        yield
+        with scope.surrounding():
+            yield
     finally:
         _process_scopes[:] = [other for other in _process_scopes if other is not scope]
         _scope.reset(token)

@@ -12,18 +12,21 @@ import pickle
 import sys
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import _lru_cache_wrapper as _CachedFunction
 from functools import cached_property, lru_cache
-from operator import attrgetter
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
+
+from amr.caller import shipment
+from amr.caller.origins import is_named_in, worker_can_import
+from amr.caller.task_state import TaskState
 
 _PROTOCOL = 5
 _DEFINITIONS = (type, FunctionType, _CachedFunction)
@@ -38,6 +41,7 @@ _KEY_NAME = "__amr_key_name__"
 _key_names: WeakKeyDictionary[type, str | None] = WeakKeyDictionary()
 _namesakes: Counter[str] = Counter()
 _is_worker = False
+_adopted = ExitStack()
 
 unpack = pickle.loads
 
@@ -54,20 +58,19 @@ def pack(item: Any) -> bytes:
     return stream.getvalue()
 
 
-def ship(job: Any) -> bytes:
-    """Pickle a job in the driver, with a token for each class that travels by value."""
-    stream = io.BytesIO()
-    with DriverPickler(stream) as pickler:
-        pickler.dump(job)
-        pickler.dump(dict(pickler.classes))
-    return stream.getvalue()
+class _Shippable(Protocol):
+    @property
+    def caller(self) -> TaskState: ...
 
 
-def shipped_classes(job: Any) -> tuple[type, ...]:
+def ship(job: _Shippable) -> bytes:
+    """Pickle a job in the driver, with the caller's state and a token for each class by value."""
+    return shipment.pack(job, job.caller, _JobPickler).pickled
+
+
+def shipped_classes(job: object) -> tuple[type, ...]:
     """Return the classes that `ship` gives a token."""
-    with DriverPickler(io.BytesIO()) as pickler:
-        pickler.dump(job)
-        return tuple(pickler.classes.values())
+    return tuple(shipment.pack(job, None, _JobPickler).classes.values())
 
 
 def pack_input(records: Any) -> bytes:
@@ -79,15 +82,20 @@ def pack_input(records: Any) -> bytes:
 
 
 def receive(shipped: bytes) -> Any:
-    """Load a shipped job in a worker."""
+    """Load a shipped job in a worker, which takes on the caller's state until `release`."""
     global _is_worker
     _is_worker = True
-    unpickler = pickle.Unpickler(io.BytesIO(shipped))
-    job, classes = unpickler.load(), unpickler.load()
+    release()
+    job, classes = shipment.unpack(shipped, _adopted)
     _classes.update(classes)
     _job_tokens.clear()
     _job_tokens.update({kind: token for token, kind in classes.items()})
     return job
+
+
+def release() -> None:
+    """Give a worker its own state back, if it goes on to other work than amr's."""
+    _adopted.close()
 
 
 def key_name(kind: type) -> str | None:
@@ -99,7 +107,7 @@ def key_name(kind: type) -> str | None:
     if shipped := vars(kind).get(_KEY_NAME):
         return str(shipped)
     name = f"{kind.__qualname__} {kind.__module__}"
-    if _is_named_in(sys.modules.get(kind.__module__), kind):
+    if is_named_in(sys.modules.get(kind.__module__), kind):
         return name
     with _by_value_lock:
         if kind not in _key_names:
@@ -115,7 +123,7 @@ def _global_holding(kind: type) -> str | None:
     """Modules are listed as their imports end, so the one that made the class comes first."""
     for module in filter(lambda item: type(item) is ModuleType, list(sys.modules.values())):
         for name, value in list(vars(module).items()):
-            if value is kind and _worker_can_import(module):
+            if value is kind and worker_can_import(module):
                 return f"{module.__name__}:{name}"
     return None
 
@@ -123,7 +131,7 @@ def _global_holding(kind: type) -> str | None:
 class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle's list of modules that go by value is global, so it is borrowed under a lock."""
 
-    def __init__(self, stream: io.BytesIO) -> None:
+    def __init__(self, stream: io.IOBase) -> None:
         super().__init__(stream, _PROTOCOL)
         self.classes: dict[str, type] = {}
         self._modules: list[ModuleType] = []
@@ -146,11 +154,11 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(obj, _DEFINITIONS):
             return NotImplemented
         module = sys.modules.get(obj.__module__)
-        if module is not None and not _worker_can_import(module):
+        if module is not None and not worker_can_import(module):
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 self._modules.append(module)
-        elif isinstance(obj, _CachedFunction) and _is_named_in(module, obj):
+        elif isinstance(obj, _CachedFunction) and is_named_in(module, obj):
             return NotImplemented
         if isinstance(obj, _CachedFunction):
             return _cached, (obj.__wrapped__, obj.cache_parameters())
@@ -161,6 +169,18 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
+class _JobPickler(DriverPickler):
+    def __init__(self, stream: io.IOBase, reduce: shipment.Reducer) -> None:
+        super().__init__(stream)
+        self._reduce = reduce
+
+    def reducer_override(self, obj: object) -> object:
+        reduced = self._reduce(obj)
+        if reduced == shipment.BY_VALUE:
+            return self._dynamic_function_reduce(obj)
+        return reduced or super().reducer_override(obj)
+
+
 class _InputPickler(DriverPickler):
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, _CODE):  # Records and splits come by the million.
@@ -169,20 +189,6 @@ class _InputPickler(DriverPickler):
         if reduced is NotImplemented or not isinstance(obj, type):
             return reduced
         return _defined, _definition(obj)
-
-
-@lru_cache(maxsize=256)
-def _worker_can_import(module: ModuleType) -> bool:
-    """A script cannot be imported, nor a file loaded by path; a test module would load pytest."""
-    spec = getattr(module, "__spec__", None)
-    if module.__name__ == "__main__" or spec is None:
-        return module.__name__ != "__main__" and not hasattr(module, "__file__")
-    if type(spec.loader).__name__ == "AssertionRewritingHook":
-        return module.__name__.partition(".")[0] == "amr"
-    if not spec.has_location or "." in spec.name:
-        return True
-    found = (finder.find_spec(spec.name, None) for finder in sys.meta_path)
-    return any(other is not None and other.origin == spec.origin for other in found)
 
 
 def _completed(kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -212,14 +218,6 @@ def _fill_enum(kind: type[Enum], filling: tuple[Any, Any, dict[str, dict[str, An
     set_state(kind, state)
     for name, own in fields.items():
         vars(kind.__members__[name]).update(own)
-
-
-def _is_named_in(module: ModuleType | None, item: Any) -> bool:
-    """`fast = lru_cache(slow)` bears a name that leads to another object."""
-    try:
-        return attrgetter(item.__qualname__)(module) is item
-    except AttributeError:
-        return False
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

@@ -22,7 +22,7 @@ from amr.model.context import Pulse
 from amr.model.errors import AmrError, writing_to
 from amr.model.stores import Sink, Split
 from amr.records.frames import PREFIX_BYTES, FrameFile, Header, unseal
-from amr.records.pickling import pack, receive, unpack
+from amr.records.pickling import pack, receive, release, unpack
 from amr.report.measurements import AttemptRecord, TransferRecord
 from amr.spark.failures import for_spark
 from amr.spark.records import Account, Note, Parcel, Piece, Setting, Work, moved
@@ -239,4 +239,5 @@ def _as_in_the_driver(setting: Setting) -> Iterator[None]:
         with chdir(setting.cwd) if os.access(setting.cwd, os.X_OK) else nullcontext():
             yield
     finally:
+        release()
         sys.path[:] = before

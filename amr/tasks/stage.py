@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from amr.caller.task_state import TaskState
 from amr.model.context import Context, Pulse, Scope
 from amr.model.job import Job
 from amr.model.settings.options import Options
@@ -46,6 +47,7 @@ class Stage:
     """Whether the combiner is tried on regrouped values. Only `check_job` does without."""
     earlier_classes: tuple[type, ...] = ()
     """The classes shipped with the chain's earlier jobs, which the input refers to by token."""
+    caller: TaskState = field(default_factory=TaskState, compare=False)
 
     @cached_property
     def combines(self) -> bool:
@@ -81,7 +83,9 @@ class Stage:
         """Return the scope in which an attempt's user code counts into a tally."""
         context = Context(self.options.params, path, task, attempt)
         may_skip = self.options.skip_bad_records
-        return Scope(context, pulse, tally.user_counters, tally.skipped, may_skip, self)
+        scope = Scope(context, pulse, tally.user_counters, tally.skipped, may_skip, self)
+        scope.surrounding = partial(self.caller.in_task, task)
+        return scope
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Whole programs of a user's: how they start, and how they are stopped."""
 
+import importlib
 import os
 import signal
 import sys
@@ -232,7 +233,7 @@ def test_nothing_is_carried_from_one_run_to_the_next(engine, tmp_path, monkeypat
         (tmp_path / version).mkdir(exist_ok=True)
         monkeypatch.chdir(tmp_path / version)
         monkeypatch.setenv("AMR_TEST", version)
-        job = amr.Job(map=__import__("edited_job").map)
+        job = amr.Job(map=importlib.reload(__import__("edited_job")).map)
         assert engine.run_sync(job, [1]).pairs == [(version, (1, version, version))]
     del sys.modules["edited_job"]
 

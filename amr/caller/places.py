@@ -1,0 +1,187 @@
+"""Where a value of the caller's lives, and the changes that make a worker's import match."""
+
+import sys
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar
+from enum import Enum, EnumType, auto
+from functools import reduce
+from types import FunctionType, ModuleType
+from typing import NamedTuple
+
+from amr.caller.refusal import Refused
+from amr.model.copies import ATOMS
+from amr.model.errors import UsageError
+
+_ADDRESSES = ("name", "filename", "url", "dsn", "host")
+"""Attributes that tell one file or connection from another."""
+_LAYOUT = ("__slots__", "__match_args__", "_fields")
+
+
+class Mark(Enum):
+    """Values that no user's can be mistaken for."""
+
+    ABSENT = auto()
+
+
+class Place(NamedTuple):
+    """A module or a class, and the way from it to a value.
+
+    A step is a dict's key, an attribute's name, or "get()" for the value of a `ContextVar`.
+    """
+
+    root: ModuleType | type
+    steps: tuple[object, ...] = ()
+
+    def __str__(self) -> str:
+        start = self.root.__name__
+        if isinstance(self.root, type):
+            start = f"{self.root.__module__}.{self.root.__qualname__}"
+        return ".".join([start, *map(str, self.steps)])
+
+    def then(self, step: object) -> "Place":
+        """Return the place one step further."""
+        return Place(self.root, (*self.steps, step))
+
+    @property
+    def owner(self) -> "Place":
+        """The place one step back."""
+        return Place(self.root, self.steps[:-1])
+
+    def read(self) -> object:
+        """Return what this process has here."""
+        return reduce(_read, self.steps, self.root)
+
+
+class Put(NamedTuple):
+    """The caller has this value here."""
+
+    place: Place
+    value: object
+
+
+class Keep(NamedTuple):
+    """The caller's value cannot travel. The worker's own serves if it has the same `likeness`."""
+
+    place: Place
+    likeness: str
+    refusal: str
+    is_shared: bool = False
+    """Whether amr itself may use what is here, so that no `Refused` can stand in."""
+
+
+class Only(NamedTuple):
+    """What is here has no members but these."""
+
+    place: Place
+    members: Collection[object]
+
+
+Change = Put | Keep | Only
+
+
+def members_of(owner: object) -> dict[object, object]:
+    """Return each step from an object, with where it leads."""
+    if isinstance(owner, ContextVar):
+        return {"get()": owner.get(Mark.ABSENT)}
+    return dict(owner if isinstance(owner, dict) else getattr(owner, "__dict__", {}))
+
+
+def likeness(value: object, depth: int = 2) -> str:
+    """Describe a value in words that two processes agree on if they made it in the same way."""
+    kind = type(value)
+    if kind in ATOMS:
+        return repr(value)
+    words: list[object] = [kind.__module__, kind.__qualname__]
+    if isinstance(value, type):
+        words += [base.__name__ for base in value.__mro__]
+        words += [sorted(vars(value).get(name, ())) for name in _LAYOUT]
+        if isinstance(value, EnumType):
+            members: Iterable[Enum] = value.__members__.values()
+            words += [(member.name, likeness(member.value)) for member in members]
+    elif isinstance(value, FunctionType):
+        words.append(value.__code__.co_qualname)
+    elif isinstance(value, list | tuple) and depth:
+        words += [likeness(item, depth - 1) for item in value]
+    elif isinstance(value, getattr(sys.modules.get("sqlite3"), "Connection", ())):
+        with suppress(Exception):  # It serves only the thread that opened it.
+            words.append(value.execute("PRAGMA database_list").fetchone()[2])
+    elif kind.__module__.partition(".")[0] not in ("threading", "tempfile"):  # Names by chance.
+        for name in _ADDRESSES:
+            with suppress(Exception):
+                if type(address := getattr(value, name)) is str or name == "url":
+                    words.append(str(address))
+    return repr(words)
+
+
+def apply(changes: Iterable[Change], left: Collection[Place], undo: ExitStack) -> None:
+    """Make the changes, but for those at or below the places `left` to this process."""
+    passed = set(left)
+    for change in changes:
+        place = change.place
+        if any(Place(place.root, place.steps[: n + 1]) in passed for n in range(len(place.steps))):
+            continue
+        if isinstance(change, Put):
+            _put(place, change.value, undo)
+        elif isinstance(change, Only):
+            owner = place.read()
+            for step, value in members_of(owner).items():
+                # Libraries note things of their own on a class, so only a method is taken away.
+                is_removable = not isinstance(owner, type) or type(value) is FunctionType
+                if step not in change.members and is_removable:
+                    _put(place.then(step), Mark.ABSENT, undo)
+        elif likeness(place.read()) != change.likeness:
+            if change.is_shared:
+                raise UsageError(change.refusal)
+            _put(place, Refused(change.refusal), undo)
+            passed.add(place)
+
+
+def _put(place: Place, value: object, undo: ExitStack) -> None:
+    owner, step = place.owner.read(), place.steps[-1]
+    before = _read(owner, step)
+    if value is before or (value is Mark.ABSENT and type(before) is ModuleType):
+        return  # A package gains a member when its submodule is imported.
+    try:
+        undo.callback(_write(owner, step, value, before))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(f"A worker cannot set {place}: {error}. {edited(place)}") from None
+
+
+def edited(place: Place) -> str:
+    """Return the advice for a module that no longer imports as it did for the caller."""
+    module = place.root.__module__ if isinstance(place.root, type) else place.root.__name__
+    return (
+        f"If {module} was edited after this program imported it, "
+        f"restart the program or call importlib.reload({module})."
+    )
+
+
+def _read(owner: object, step: object) -> object:
+    if type(owner) is Refused:
+        return Mark.ABSENT
+    if isinstance(owner, FunctionType):
+        return getattr(owner, str(step), Mark.ABSENT)
+    if isinstance(owner, ContextVar):
+        return owner.get(Mark.ABSENT)
+    members = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+    return members.get(step, Mark.ABSENT)
+
+
+def _write(owner: object, step: object, value: object, before: object) -> Callable[[], object]:
+    """Set or remove a member, and return what undoes that."""
+    if isinstance(owner, ContextVar):
+        token = owner.set(value)
+        return lambda: owner.reset(token)
+    if isinstance(owner, type | FunctionType):
+        if value is Mark.ABSENT:
+            delattr(owner, str(step))
+        else:
+            setattr(owner, str(step), value)
+    else:
+        members = owner if isinstance(owner, dict) else vars(owner)
+        if value is Mark.ABSENT:
+            members.pop(step, None)
+        else:
+            members[step] = value
+    return lambda: _write(owner, step, before, value)

@@ -1,0 +1,104 @@
+"""The settings of the whole interpreter that change what code computes or raises."""
+
+import os
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
+from functools import partial
+from importlib import import_module
+from typing import NamedTuple
+
+_SETTINGS = (
+    ("sys", "getrecursionlimit", "setrecursionlimit"),
+    ("sys", "get_int_max_str_digits", "set_int_max_str_digits"),
+    ("_csv", "field_size_limit", "field_size_limit"),
+    ("calendar", "firstweekday", "setfirstweekday"),
+)
+"""A module, and its functions that get and set one value."""
+
+_Pattern = re.Pattern[str] | str | None
+
+
+class _Filter(NamedTuple):
+    action: str
+    message: _Pattern
+    category: tuple[str, str]
+    """By name, so that a worker need not import every library that has added a filter."""
+    module: _Pattern
+    line: int
+
+
+class Settings(NamedTuple):
+    """What the caller has set."""
+
+    values: dict[tuple[str, str, str], object]
+    locale: str
+    filters: list[_Filter]
+    environ: dict[str, str]
+
+    @classmethod
+    def here(cls, names: Collection[str]) -> "Settings":
+        """Return this process's settings, with the environment variables among these names."""
+        import locale
+
+        loaded = (setting for setting in _SETTINGS if setting[0] in sys.modules)
+        values = {setting: getattr(sys.modules[setting[0]], setting[1])() for setting in loaded}
+        filters = [
+            _Filter(action, message, _name(category), module, line)  # type: ignore[arg-type]
+            for action, message, category, module, line in warnings.filters
+        ]
+        named = names if "environ" in names or "getenv" in names else ()
+        environ = {name: os.environ[name] for name in ("TZ", *named) if name in os.environ}
+        return cls(values, locale.setlocale(locale.LC_ALL), filters, environ)
+
+    def adopt(self, undo: ExitStack) -> None:
+        """Make them this process's."""
+        import locale
+
+        for (name, getter, setter), value in self.values.items():
+            module = import_module(name)
+            _change(getattr(module, getter), getattr(module, setter), value, undo)
+        with suppress(locale.Error):  # A host of a cluster may lack the caller's locale.
+            either = partial(locale.setlocale, locale.LC_ALL)
+            _change(either, either, self.locale, undo)
+        undo.enter_context(warnings.catch_warnings())
+        warnings.resetwarnings()
+        warnings.filters[:] = [  # type: ignore[index]
+            tuple(one._replace(category=_category(one.category))) for one in self.filters
+        ]
+
+    def adopt_environment(self, undo: ExitStack) -> None:
+        """Add the variables that this process lacks. Only Spark's workers lack any."""
+        if missing := self.environ.keys() - os.environ.keys():
+            undo.callback(time.tzset)
+            for name in missing:
+                os.environ[name] = self.environ[name]
+                undo.callback(os.environ.pop, name, None)
+            time.tzset()
+
+
+def _change(
+    get: Callable[[], object], put: Callable[..., object], value: object, undo: ExitStack
+) -> None:
+    if (before := get()) != value:
+        put(value)
+        undo.callback(put, before)
+
+
+def _name(category: type) -> tuple[str, str]:
+    return category.__module__, category.__qualname__
+
+
+class _ByName(type):
+    """The class of a warning's category that is known by its name alone."""
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return _name(cls) in map(_name, other.__mro__)
+
+
+def _category(name: tuple[str, str]) -> type:
+    found = getattr(sys.modules.get(name[0]), name[1], None)
+    return found or _ByName(name[1], (Warning,), {"__module__": name[0]})

@@ -1,0 +1,305 @@
+"""A job, pickled together with the caller's state that it reaches.
+
+A worker imports the user's modules afresh, and so would miss whatever the caller has done to them
+since: a setting, a patch, a filled table. So after the job come the present values of the globals
+and class attributes that it reaches (`reach.py`), in the same pickle, so that what is one object
+here is one object there. The worker lays them over its import (`places.py`).
+
+A value that cannot be pickled is taken apart if it is a dict or one of the user's objects. What
+remains, such as a lock or a connection, is left to the worker's import, if that makes one like it.
+"""
+
+import io
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import ContextVar
+from functools import _lru_cache_wrapper
+from pkgutil import resolve_name
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import NamedTuple, Protocol
+
+from amr.caller import generators
+from amr.caller.functions import Cell, Reduction, Script, on_module, stand_in_for
+from amr.caller.origins import (
+    Origin,
+    forget_stale_modules,
+    home_of,
+    is_named_in,
+    module_of,
+    origin_of,
+    own_stamps,
+)
+from amr.caller.places import Change, Keep, Mark, Only, Place, Put, apply, likeness, members_of
+from amr.caller.reach import Reach
+from amr.caller.refusal import MOCK_ADVICE, Refused, is_mock
+from amr.caller.settings import Settings
+from amr.caller.task_state import TaskState
+from amr.model.copies import ATOMS
+from amr.model.errors import UsageError
+
+BY_VALUE: Reduction = ()
+"""Asks the pickler for its own copy of a function, with the globals that it names."""
+
+_MOST_STEPS = 6
+_SINGLETONS = (
+    *("os:environ", "dataclasses:MISSING", "dataclasses:_HAS_DEFAULT_FACTORY"),
+    *("sys:__stdout__", "sys:__stderr__", "sys:stdin", "sys:stdout", "sys:stderr"),
+)
+
+
+class Pickler(Protocol):
+    """A pickler that can send a script's definitions by value."""
+
+    classes: dict[str, type]
+
+    def dump(self, item: object, /) -> None: ...
+
+
+Reducer = Callable[[object], Reduction | None]
+NewPickler = Callable[[io.IOBase, Reducer], AbstractContextManager[Pickler]]
+"""Makes a pickler that asks the reducer first."""
+
+
+class Shipment(NamedTuple):
+    """The pickle, and the classes in it that went by value."""
+
+    pickled: bytes
+    classes: dict[str, type]
+
+
+class _Ending(NamedTuple):
+    left: set[Place]
+    scripts: list[Script]
+    state: TaskState | None
+    streams: list[generators.Stream]
+    classes: dict[str, type]
+
+
+def pack(job: object, state: TaskState | None, new_pickler: NewPickler) -> Shipment:
+    """Pickle a job, and fill in its `state`. Without one, no random generator moves on."""
+    try:
+        return _Packer(new_pickler, is_careful=False).pack(job, state)
+    except Exception:
+        # A failure spoils a pickle, so this time each value is first tried alone.
+        return _Packer(new_pickler, is_careful=True).pack(job, state)
+
+
+def unpack(pickled: bytes, undo: ExitStack) -> tuple[object, dict[str, type]]:
+    """Load a job in a worker, and adopt the caller's state until `undo` is closed."""
+    stream = io.BytesIO(pickled)
+    stamps, settings = pickle.load(stream)
+    forget_stale_modules(stamps)
+    settings.adopt_environment(undo)
+    unpickler = pickle.Unpickler(stream)
+    job, changes = unpickler.load(), []
+    while isinstance(item := unpickler.load(), str):
+        try:
+            changes.append(unpickler.load())
+        except Exception as error:
+            raise UsageError(
+                f"{item} cannot be unpickled: {type(error).__name__}: {error}. "
+                "Create it inside the task, for example in Mapper.setup()."
+            ) from error
+    apply(changes, item.left, undo)
+    stand_in_for(item.scripts, undo)
+    settings.adopt(undo)  # Last, since imports add filters of warnings, and may warn.
+    if item.state is not None:
+        item.state.streams = item.streams
+    return job, item.classes
+
+
+class _Nowhere(io.RawIOBase):
+    def write(self, data: object) -> int:
+        return 0
+
+
+class _Packer:
+    def __init__(self, new_pickler: NewPickler, is_careful: bool) -> None:
+        self._new_pickler = new_pickler
+        self._is_careful = is_careful
+        self._reach = Reach()
+        self._is_past_job = False
+        self._cells: dict[int, Cell] = {}
+        self._generators: dict[int, generators.Generator] = {}
+        self._scripts: dict[str, Script] = {}
+        self._kept: list[Place] = []
+        self._names = _singletons()
+        """For each object that goes by its name and not as a copy, that name."""
+        self._plain: set[type] = set()
+        """The classes whose instances need no attention. A table may hold millions."""
+
+    def pack(self, job: object, state: TaskState | None) -> Shipment:
+        stream, reach = io.BytesIO(), self._reach
+        if state:
+            state.streams = []
+        with self._new_pickler(stream, self._meet) as pickler:
+            pickler.dump(job)
+            self._is_past_job = True
+            for wanted in reach.changes():
+                for change in self._possible(wanted):
+                    pickler.dump(str(change.place))
+                    pickler.dump(change)
+            for named in reach.named_objects:
+                if generators.is_generator(owner := getattr(named, "__self__", None)):
+                    self._meet(owner)
+            left = {place for kept in self._kept for place in reach.made_on_demand(kept)}
+            streams = generators.streams_of(self._generators.values()) if state else []
+            classes = dict(pickler.classes)
+            scripts = [
+                one._replace(definitions={**one.definitions}) for one in self._scripts.values()
+            ]
+            pickler.dump(_Ending(left, scripts, state, streams, classes))
+        if state:
+            state.streams = streams
+        header = pickle.dumps((own_stamps(), Settings.here(reach.names)))
+        return Shipment(header + stream.getbuffer(), classes)
+
+    def _meet(self, item: object) -> Reduction | None:
+        """Take note of an object on its way into the pickle, and reduce it if it is special."""
+        kind = type(item)
+        if kind in self._plain and id(item) not in self._names:
+            return None
+        if generators.is_generator(item):
+            self._generators[id(item)] = item
+        elif issubclass(kind, FunctionType | type | ModuleType | _lru_cache_wrapper):
+            home = home_of(item)
+            is_named = is_named_in(home, item)
+            self._reach.see(item, has_own_globals=not (is_named or self._is_past_job))
+            if home is not None and is_named:
+                origin = origin_of(home)
+                if origin is Origin.SCRIPT:
+                    script = Script(home.__name__, vars(home).get("__file__"), {})
+                    name = getattr(item, "__qualname__", "")
+                    self._scripts.setdefault(script.name, script).definitions[name] = item
+                elif origin is Origin.OWN and not isinstance(item, type) and self._stays(item):
+                    self._reach.see_wrapper(item)
+                    return None
+        elif not (is_mock(item) or _is_file(kind) or hasattr(kind, "__getattr__")):
+            self._plain.add(kind)
+        return self._reduce(item)
+
+    def _stays(self, function: object) -> bool:
+        """Whether a worker is to use its own import of a function that has a name."""
+        if not isinstance(function, FunctionType):
+            return True
+        if (origin := origin_of(module_of(function))) is not Origin.OWN:
+            return origin is Origin.INSTALLED
+        return self._is_careful and self._failure(function) is not None
+
+    def _reduce(self, item: object) -> Reduction | None:
+        kind = type(item)
+        if is_mock(item):
+            return Refused, (f"{item!r} {MOCK_ADVICE}",)
+        if isinstance(item, FunctionType):
+            return self._reduce_function(item)
+        if issubclass(kind, type | ModuleType):
+            return None
+        if name := self._names.get(id(item)):
+            return resolve_name, (name,)
+        if not self._is_past_job:
+            return None
+        if _is_file(kind):
+            raise TypeError("it is an open file")
+        if hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__"):
+            # Pickle would ask the empty object for `__setstate__`, and such a class may recurse.
+            reduced = item.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            if len(reduced) == 5 and isinstance(reduced[2], dict):
+                return *reduced, _set_attributes
+        return None
+
+    def _reduce_function(self, function: FunctionType) -> Reduction | None:
+        module, home = module_of(function), home_of(function)
+        origin = origin_of(module)
+        if is_named_in(home, function) and origin_of(home) is not Origin.SCRIPT:
+            if origin is Origin.INSTALLED:
+                return None
+            if origin is Origin.SCRIPT:  # A patch that has taken the name of what it replaces.
+                return None if module is None else BY_VALUE
+        elif origin is Origin.SCRIPT or not self._is_past_job:
+            return None  # A lambda of the job's goes whole, and needs no import.
+        assert module is not None
+        return on_module(function, module, self._cells)
+
+    def _failure(self, value: object) -> Exception | None:
+        """Return why a value cannot be pickled. Named functions in it answer for themselves."""
+
+        def reduce(item: object) -> Reduction | None:
+            return None if item is not value and _can_go_by_name(item) else self._reduce(item)
+
+        try:
+            with self._new_pickler(_Nowhere(), reduce) as pickler:
+                pickler.dump(value)
+        except Exception as error:
+            return error
+        return None
+
+    def _possible(self, change: Change) -> Iterator[Change]:
+        """Yield a change, or what can be done in its place."""
+        if not isinstance(change, Put) or type(change.value) in ATOMS:
+            yield change
+            return
+        place, value = change
+        root = place.root if isinstance(place.root, ModuleType) else home_of(place.root)
+        is_shared = origin_of(root) is Origin.INSTALLED
+        if is_mock(value) or (type(value) is FunctionType and is_mock(vars(value).get("mock"))):
+            yield Keep(place, "a mock", f"{place} {MOCK_ADVICE}", is_shared)
+            return
+        self._note_if_sentinel(place, value)
+        may_fail = self._is_careful and (is_shared or not _can_go_by_name(value))
+        if not may_fail or (error := self._failure(value)) is None:
+            yield change
+            return
+        refusal = (
+            f"{place} cannot be sent to the workers ({error}), and importing its module does not "
+            "make the same. Create it inside the task, for example in Mapper.setup(), from "
+            "settings that can be pickled. Or run on amr.testing.InlineEngine."
+        )
+        members = members_of(value) if _has_parts(value) and len(place.steps) < _MOST_STEPS else {}
+        yield Keep(place, likeness(value), refusal, is_shared)
+        if not members or not ATOMS.issuperset(map(type, members)):
+            self._kept.append(place)
+            self._reach.see_inside(value)
+            return
+        self._reach.see(type(value))
+        yield Only(place, list(members))
+        for step, member in members.items():
+            if member is not Mark.ABSENT and member is not value:
+                yield from self._possible(Put(place.then(step), member))
+
+    def _note_if_sentinel(self, place: Place, value: object) -> None:
+        """After `from library import MISSING`, a copy would not be the library's."""
+        kind, name = type(value), place.steps[-1]
+        if kind is object or (kind.__eq__ is object.__eq__ and getattr(value, "__dict__", 0) == {}):
+            for module in list(sys.modules.values()):
+                holds = type(module) is ModuleType and vars(module).get(str(name)) is value
+                if holds and module is not place.root and origin_of(module) is Origin.INSTALLED:
+                    self._names.setdefault(id(value), f"{module.__name__}:{name}")
+
+
+def _singletons() -> dict[int, str]:
+    return {id(resolve_name(name)): name for name in (*_SINGLETONS, *generators.global_names())}
+
+
+def _is_file(kind: type) -> bool:
+    """These can be pickled, but only with their whole contents."""
+    return kind is io.TextIOWrapper or kind.__name__ == "memmap"
+
+
+def _can_go_by_name(item: object) -> bool:
+    if not isinstance(item, FunctionType) or is_mock(item):
+        return False
+    return is_named_in(home_of(item), item) and origin_of(module_of(item)) is not Origin.SCRIPT
+
+
+def _has_parts(value: object) -> bool:
+    """A library's object is not taken apart: half of a connection's state is worse than none."""
+    kind = type(value)
+    if issubclass(kind, dict | SimpleNamespace | ContextVar) or kind.__module__ == "argparse":
+        return True
+    return not issubclass(kind, type) and origin_of(home_of(kind)) is Origin.OWN
+
+
+def _set_attributes(item: object, attributes: dict[str, object]) -> None:
+    vars(item).update(attributes)

@@ -1,0 +1,325 @@
+"""A job sees the globals, class attributes and code that its caller sees."""
+
+import functools
+import importlib
+import json
+import math
+import os
+import sqlite3
+import string
+import threading
+import time
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import amr
+from amr.testing import InlineEngine
+
+
+def answer(engine, function, **options):
+    job = amr.Job(map=lambda _: [(0, function())])
+    return engine.run_sync(job, [0], reducers=0, **options).pairs[0][1]
+
+
+SETTINGS = """
+    import argparse, contextlib, contextvars, dataclasses, enum, functools, threading
+
+    LIMIT = 1
+    TABLE = {"a": 1}
+    MISSING = object()
+    LOCK = threading.Lock()
+    MIXED = {"lock": threading.Lock(), "limit": 1, "gone": 1}
+    ARGS = None
+    TENANT = contextvars.ContextVar("tenant", default=1)
+    STEPS = [lambda: LIMIT]
+
+    class Config:
+        limit = 1
+        def __init__(self):
+            self.lock, self.size = threading.RLock(), 1
+        @classmethod
+        def of_class(cls):
+            return cls.limit
+        @property
+        def doubled(self):
+            return 2 * LIMIT
+
+    class Child(Config):
+        pass
+
+    class Proxy:
+        def __init__(self):
+            self._values = {"limit": 1}
+        def __getattr__(self, name):
+            try:
+                return self._values[name]
+            except KeyError:
+                raise AttributeError(name)
+
+    class Colour(enum.Enum):
+        RED = 1
+        def shade(self):
+            return LIMIT
+
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Row:
+        value: object = MISSING
+        tags: list = dataclasses.field(default_factory=list)
+
+    CONFIG, PROXY = Config(), Proxy()
+
+    def locked(function):
+        lock = threading.Lock()
+        @functools.wraps(function)
+        def wrapper():
+            with lock:
+                return function()
+        return wrapper
+
+    def plain():
+        with LOCK:
+            return LIMIT
+
+    @locked
+    def decorated():
+        return LIMIT
+
+    @functools.lru_cache
+    def cached(given=MISSING):
+        return LIMIT, given is MISSING
+
+    @contextlib.contextmanager
+    def managed():
+        yield LIMIT
+
+    @functools.singledispatch
+    def dispatched(item):
+        return None
+
+    @dispatched.register
+    def _(item: int):
+        return LIMIT
+
+    def entered():
+        with managed() as limit:
+            return limit
+
+    def by_name():
+        return globals()["LIM" + "it".upper()]
+
+    def sentinels(given=MISSING):
+        return given is MISSING, Row().value is MISSING, Row().tags
+"""
+
+READERS = {
+    "attribute": lambda m: m.LIMIT,
+    "function": lambda m: m.plain(),
+    "decorated": lambda m: m.decorated(),
+    "cached": lambda m: m.cached(),
+    "context manager": lambda m: m.entered(),
+    "dispatched": lambda m: m.dispatched(0),
+    "lambda in a list": lambda m: m.STEPS[0](),
+    "globals()": lambda m: m.by_name(),
+    "getattr": lambda m: getattr(m, "table".upper()),
+    "class attribute": lambda m: m.Child.of_class(),
+    "property": lambda m: m.Config().doubled,
+    "enum": lambda m: m.Colour.RED.shade(),
+    "instance with a lock": lambda m: m.CONFIG.size,
+    "dict with a lock": lambda m: (m.MIXED["limit"], sorted(m.MIXED)),
+    "proxy": lambda m: m.PROXY.limit,
+    "namespace": lambda m: m.ARGS.limit,
+    "context variable": lambda m: m.TENANT.get(),
+    "sentinels": lambda m: m.sentinels(),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_setting_changed_at_run_time_reaches_the_job(any_engine, module, reader):
+    m = module(SETTINGS)
+    m.LIMIT = m.TABLE["b"] = m.Config.limit = m.CONFIG.size = m.PROXY._values["limit"] = 5
+    m.MIXED["limit"], m.ARGS = 5, m.argparse.Namespace(limit=5)
+    del m.MIXED["gone"]
+    m.TENANT.set(5)
+    read = functools.partial(READERS[reader], m)
+    assert answer(any_engine, read) == read()
+
+
+def test_an_import_inside_a_function_and_a_module_in_params(any_engine, module):
+    settings = module("LIMIT = [1]", "late_settings")
+    user = module("def read():\n    from late_settings import LIMIT\n    return LIMIT")
+    settings.LIMIT = [5]
+    assert answer(any_engine, user.read) == [5]
+    params = {"settings": settings}
+    assert answer(any_engine, lambda: amr.context().params["settings"].LIMIT, params=params) == [5]
+
+
+def test_a_flag_stays_with_its_table_and_with_its_connection(any_engine, module):
+    m = module("""
+        import sqlite3
+        loaded, table, opened, connection, pool = False, {}, False, None, {}
+
+        def read():
+            global loaded
+            if not loaded:
+                table["a"], loaded = 1, True
+            return table["a"], query(), pooled()
+
+        def query():
+            global opened, connection
+            if not opened:
+                opened, connection = True, sqlite3.connect(":memory:", check_same_thread=False)
+            return connection.execute("select 2").fetchone()[0]
+
+        def pooled():
+            if "db" not in pool:
+                pool["db"] = sqlite3.connect(":memory:", check_same_thread=False)
+            return pool["db"].execute("select 3").fetchone()[0]
+    """)
+    assert m.read() == answer(any_engine, m.read) == (1, 2, 3)
+
+
+def test_patches_are_seen_and_do_not_outlive_their_run(any_engine, module, monkeypatch):
+    m = module("""
+        import json, math, os, string, time
+        from pathlib import Path
+
+        def rate():
+            return 1
+
+        class Client:
+            def get(self):
+                return "real"
+
+        def read():
+            return (
+                rate(), Client().get(), os.getlogin.__name__, string.digits, math.floor(1.5),
+                json.detect_encoding(b"1"), Path("x").owner.__name__, hex(1),
+            )
+    """)
+    before, real = m.read(), m.rate
+    with monkeypatch.context() as patch:
+        patch.setattr(m, "rate", functools.wraps(real)(lambda: real() + 1))
+        patch.setattr(m.Client, "get", lambda self: "fake")
+        patch.setattr(os, "getlogin", lambda: "me")
+        patch.setattr(string, "digits", "01")
+        patch.setattr(math, "floor", math.ceil)
+        patch.setattr(json, "detect_encoding", lambda item: "ascii")
+        patch.setattr(Path, "owner", lambda self: "me")
+        patch.setattr(m, "hex", bin, raising=False)
+        expected = m.read()
+        assert all(new != old for new, old in zip(expected, before, strict=True))
+        assert answer(any_engine, m.read) == expected
+    assert answer(any_engine, m.read) == before
+
+
+def test_a_mock_is_refused_by_name_and_works_inline(engine, module):
+    m = module("""
+        import time
+
+        def fetch():
+            return 1
+
+        def swallowing():
+            try:
+                return fetch()
+            except Exception:
+                return 0
+
+        def wait():
+            return time.ctime()
+    """)
+    for options in ({}, {"autospec": True}):
+        with mock.patch.object(m, "fetch", return_value=7, **options) as fetch:
+            with pytest.raises(amr.UsageError, match=rf"{m.__name__}\.fetch is a mock.*Inline"):
+                answer(engine, m.swallowing)
+            assert answer(InlineEngine(), m.swallowing) == 7
+            assert fetch.call_count == 1
+    with mock.patch.object(time, "ctime", return_value="now"):
+        with pytest.raises(amr.UsageError, match=r"time\.ctime is a mock.*InlineEngine"):
+            answer(engine, m.wait)
+        assert answer(InlineEngine(), m.wait) == "now"
+    held = mock.Mock(name="held", return_value=7)
+    with pytest.raises(amr.UsageError, match=r"held.*is a mock.*InlineEngine"):
+        answer(engine, held)
+    assert answer(InlineEngine(), held) == 7
+
+
+def test_what_cannot_travel_is_refused_unless_the_import_makes_it(engine, module, tmp_path):
+    m = module(f"""
+        import sqlite3
+        import amr
+
+        LOCK = None
+        DB = sqlite3.connect({str(tmp_path / "real.db")!r}, check_same_thread=False)
+        WORDS = open(__file__)
+
+        def lock():
+            return LOCK is None or LOCK.locked()
+
+        def query():
+            return DB.execute("select 1").fetchone(), WORDS.name
+
+        class Keeping(amr.Sink):
+            def write(self, part, attempt, pairs):
+                return list(pairs)
+
+            def commit(self, receipts):
+                with LOCK:
+                    self.kept = receipts
+    """)
+    with m.WORDS:
+        assert answer(engine, m.query) == ((1,), m.__file__)
+        m.DB.close()
+        m.LOCK, m.DB = threading.Lock(), sqlite3.connect(":memory:")
+        for name, function in (("LOCK", m.lock), ("DB", m.query)):
+            with pytest.raises(amr.UsageError, match=rf"{m.__name__}\.{name} cannot be sent"):
+                answer(engine, function)
+    m.DB.close()
+    sink = m.Keeping()
+    engine.run_sync(amr.Job(), [(1, 2)], output=sink, reducers=1)
+    assert sink.kept == [[(1, 2)]]
+
+
+VERSION = """
+import amr
+from dataclasses import dataclass
+
+FACTOR = {0}
+
+@dataclass
+class Row:
+    {1}: int = 0
+
+def {2}():
+    return {0}
+
+class Scale(amr.Mapper):
+    def map(self, number):
+        yield number, (FACTOR, {2}(), {0})
+"""
+
+
+def test_a_module_edited_after_its_import_runs_as_the_caller_has_it(any_engine, module):
+    m = module(VERSION.format(1, "a", "helper"))
+    added = "    def cleanup(self):\n        yield 9, 9\n"
+    Path(m.__file__).write_text(VERSION.format(22, "a", "renamed") + added)
+    assert any_engine.run_sync(amr.Job(map=m.Scale()), [0]).pairs == [(0, (1, 1, 1))]
+    importlib.reload(m)
+    result = any_engine.run_sync(amr.Job(map=m.Scale()), [0], reducers=1)
+    assert result.pairs == [(0, (22, 22, 22)), (9, 9)]
+
+
+def test_a_class_whose_fields_were_edited_is_refused(engine, module):
+    m = module(VERSION.format(1, "a", "helper"))
+    Path(m.__file__).write_text(VERSION.format(1, "other", "helper"))
+    with pytest.raises(amr.UsageError, match=r"Row is not what a worker gets.*reload"):
+        answer(engine, lambda: m.Row())
+
+
+def test_a_lambda_needs_no_import_of_its_module(engine, module):
+    m = module("LIMIT = 1\nread = [lambda: LIMIT]")
+    Path(m.__file__).write_text("raise SystemExit")
+    m.LIMIT = 5
+    assert answer(engine, m.read[0]) == 5
