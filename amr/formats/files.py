@@ -10,7 +10,7 @@ from amr.formats.parquet.parts import PARQUET_CODECS, ParquetPart, write_parquet
 from amr.formats.read_back import KEPT_TYPES, WrittenPairs, lost_types
 from amr.formats.storage.compression import codec_named, compressing
 from amr.formats.storage.folders import Folder, LocalFolder, RemoteFolder
-from amr.formats.storage.paths import REPORT, SUCCESS, Path, is_url, path_text, shown
+from amr.formats.storage.paths import REPORT, SUCCESS, Path, path_text
 from amr.formats.tables.arrays import common_schema
 from amr.formats.text.parts import LINE_FORMATS
 from amr.formats.text.spelling import Unwritable
@@ -18,6 +18,7 @@ from amr.model.checks import check_choice
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError
 from amr.model.stores import BlockSink, Source
+from amr.model.urls import is_url, shown
 
 
 @dataclass(frozen=True)

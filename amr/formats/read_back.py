@@ -8,12 +8,14 @@ from itertools import chain
 from operator import itemgetter
 from zlib import crc32
 
-from amr.formats.storage.paths import REPORT, open_file, reading, shown
+from amr.formats.storage.listing import list_files
+from amr.formats.storage.paths import REPORT
 from amr.formats.storage.splitting import BlockSource
 from amr.formats.text.spelling import levels
 from amr.model.columns import Pairs
 from amr.model.errors import InputError
 from amr.model.stores import Chunk, Source, Split
+from amr.model.urls import inside, shown
 
 _OF_JSON = {type(None), bool, int, float, str, list, dict}
 KEPT_TYPES: dict[str, set[type]] = {
@@ -53,8 +55,7 @@ class WrittenPairs(BlockSource):
 
     def plan(self, split_bytes: int | None, mappers: int) -> list[Split]:
         """Cut the parts, if they are still that run's."""
-        report = f"{self.path.rstrip('/')}/{REPORT}"
-        with reading(self.path), open_file(report) as file:
+        with list_files([inside(self.path, REPORT)])[0].open() as file:
             if crc32(file.read()) != self.report_crc:
                 raise InputError(
                     f"The output {shown(self.path)} has been replaced since this result was made.\n"

@@ -10,7 +10,8 @@ from amr.formats.csv.source import csv
 from amr.formats.jsonl.source import jsonl
 from amr.formats.parquet.source import parquet
 from amr.formats.rows import columns_like, resolve_column
-from amr.formats.storage.paths import InputFile, Paths
+from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource
 from amr.jobs import lanes
 from amr.model.context import Context, Scope, entered, set_aside

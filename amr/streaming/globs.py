@@ -1,11 +1,9 @@
 """Paths as Hadoop's users type them: lists with commas, and globs with braces."""
 
 import glob
-import os
 import re
 
-from amr.formats.storage.listing import local_glob
-from amr.formats.storage.paths import is_url
+from amr.formats.storage.listing import GlobSyntax
 from amr.model.errors import InputError
 
 _INNER_BRACES = re.compile(r"(?<!\\)\{([^{}]*)\}")
@@ -24,24 +22,24 @@ def comma_separated(paths: str) -> list[str]:
     return [piece for piece in pieces if piece]
 
 
-def matches(pattern: str) -> list[str]:
-    """Return the paths that a pattern stands for. In a URL, only braces are expanded here."""
-    if is_url(pattern):
-        return _alternatives(pattern)
-    if os.path.lexists(pattern) or not re.search(r"[*?[{\\]", pattern):
-        return [pattern]
-    found = {
-        match
-        for one in _alternatives(pattern)
-        for match in local_glob(
-            re.sub(r"\\(.)|\[\^", lambda m: glob.escape(m[1]) if m[1] else "[!", one),
-            recursive=False,
-        )
-        if not os.path.basename(match.rstrip("/")).startswith(("_", "."))
-    }
-    if not found:
-        raise InputError(f"No file matches the input {pattern}.")
-    return sorted(found)
+class HadoopGlobs(GlobSyntax):
+    """Globs with `{a,b}`, `[^a]` and backslashes, in which `**` is only a `*`."""
+
+    def is_glob(self, pattern: str) -> bool:
+        """Return whether a pattern may stand for other paths than itself."""
+        return re.search(r"[*?[{\\]", pattern) is not None
+
+    def shell_globs(self, pattern: str) -> list[str]:
+        """Return a glob for each choice among the braces."""
+        return [re.sub(r"\\(.)|\[\^|\*+", _as_in_shell, one) for one in _alternatives(pattern)]
+
+    def passes_over(self, name: str, pattern: str) -> bool:
+        """Drop hidden names, even where a pattern matches them."""
+        return name.startswith(("_", "."))
+
+
+def _as_in_shell(found: re.Match[str]) -> str:
+    return glob.escape(found[1]) if found[1] else "[!" if found[0] == "[^" else "*"
 
 
 def _alternatives(pattern: str) -> list[str]:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
 from typing import Self
 
+from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.listing import list_files
-from amr.formats.storage.paths import InputFile, Paths, path_texts
+from amr.formats.storage.paths import Paths, path_texts
 from amr.formats.storage.splitting import split_size
 from amr.formats.text.blocks import Span, can_cut, read_blocks, whole
 from amr.formats.text.source import Text
 from amr.model.errors import InputError, UsageError
 from amr.model.stores import Chunk, Split, numbered
-from amr.streaming.globs import matches
+from amr.streaming.globs import HadoopGlobs
 from amr.streaming.process.shipping import local_path
 from amr.streaming.properties import Properties, class_name
 
@@ -69,9 +70,9 @@ class HadoopInput(Text):
 
     def files(self) -> list[InputFile]:
         """Return the files to read, or raise `InputError`."""
-        files = list_files(chain.from_iterable(map(matches, self.paths)))
+        files = list_files(self.paths, HadoopGlobs())
         for file in files:
-            if file.path.endswith(_UNREADABLE):
+            if file.name.endswith(_UNREADABLE):
                 raise InputError(f"amr cannot decompress {file.name}. Use gzip, bzip2 or zstd.")
             if self._form.lines_per_map and not can_cut(file, self.encoding):
                 raise InputError(f"NLineInputFormat cannot cut {file.name}. Give it a plain file.")

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from amr.formats.files import Files, Receipt
 from amr.formats.storage.folders import RemoteFolder
-from amr.formats.storage.paths import Path, is_url
+from amr.formats.storage.paths import Path
 from amr.formats.text.parts import Verbatim
 from amr.model.columns import Pairs
+from amr.model.urls import is_url
 from amr.streaming.process.shipping import local_path
 from amr.streaming.wire import Wire
 

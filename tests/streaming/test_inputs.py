@@ -65,7 +65,7 @@ def test_inputs_are_lists_of_hadoops_globs(tmp_path, monkeypatch, words, names):
         Path("in", name).touch()
     words = [word.replace("HERE", str(tmp_path)) for word in words]
     files = amr.streaming.from_args(["-input", *words]).source.files()
-    assert [Path(file.path).name for file in files] == names.split()
+    assert [Path(file.name).name for file in files] == names.split()
 
 
 @pytest.mark.parametrize(

@@ -1,157 +1,160 @@
-"""Turns paths, globs, folders and URLs into a list of files."""
+"""Turns paths, globs, folders and URLs into a list of files, by the same rules everywhere.
+
+A pattern that names something is taken as it stands, and any other is matched one step at a time.
+The folders that it gives are walked. A file that links lead to by several ways is taken once, under
+the name that passes through the fewest links.
+"""
 
 import glob
-import os
-import posixpath
-import stat
-from collections.abc import Iterable, Iterator
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from errno import ENAMETOOLONG
 from fnmatch import fnmatchcase
-from typing import Any
+from operator import attrgetter
 
-from amr.formats.storage.paths import (
-    REPORT,
-    SUCCESS,
-    WEB,
-    InputFile,
-    filesystem,
-    is_url,
-    reading,
-    shown,
-)
+from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.paths import REPORT, SUCCESS, reading
+from amr.formats.storage.store import Store
+from amr.formats.storage.trees import ABSENT, Entry, LocalTree, RemoteTree, Tree
 from amr.model.errors import InputError
+from amr.model.urls import is_url, shown
 
-_HIDDEN = ("_", ".")
+
+class GlobSyntax:
+    """The shell's globs, with `**` for any depth. Hadoop's differ."""
+
+    def is_glob(self, pattern: str) -> bool:
+        """Return whether a pattern may stand for other paths than itself."""
+        return glob.has_magic(pattern)
+
+    def shell_globs(self, pattern: str) -> list[str]:
+        """Return the shell's globs that together match what a pattern does."""
+        return [pattern]
+
+    def passes_over(self, name: str, pattern: str) -> bool:
+        """Drop a job's markers, so that "out/*" reads like "out", unless the pattern names them."""
+        return name in (SUCCESS, REPORT) and not pattern.rpartition("/")[2].startswith("_")
 
 
-def list_files(patterns: Iterable[str]) -> list[InputFile]:
+_SHELL = GlobSyntax()
+
+
+def list_files(patterns: Iterable[str], syntax: GlobSyntax = _SHELL) -> list[InputFile]:
     """Return the files of each pattern in turn, those of one pattern sorted by path."""
     files: list[InputFile] = []
     for pattern in patterns:
         with reading(pattern):
-            found = _remote_files(pattern) if is_url(pattern) else _local_files(pattern)
-            files += sorted(set(found), key=lambda file: file.path)
+            tree, named = _named_by(pattern, syntax)
+            files += map(tree.file, _files_in(tree, named, pattern))
     return files
 
 
-def _local_files(pattern: str) -> Iterator[InputFile]:
-    if os.path.lexists(pattern) or not glob.has_magic(pattern):
-        matches = [pattern]
-    else:
-        matches = _wanted(pattern, local_glob(pattern, recursive=True))
-    for match in matches:
-        yield from _walk(match, ())
-
-
-def local_glob(pattern: str, recursive: bool) -> list[str]:
-    """Glob, but refuse a folder that may not be looked into, which `glob` takes for empty."""
-    head = pattern
-    while glob.has_magic(head):
-        above, step = os.path.split(head)
-        needs = os.X_OK | (os.R_OK if glob.has_magic(step) else 0)
-        searched = os.path.join(head if step == "**" and recursive else above or ".", "")
-        for folder in glob.iglob(searched, recursive=recursive):
-            if not os.access(folder, needs):
-                raise InputError(f"Cannot look for input in {folder}: Permission denied.")
-        head = above
-    return glob.glob(pattern, recursive=recursive)
-
-
-def _walk(path: str, ancestors: tuple[tuple[int, int], ...]) -> Iterator[InputFile]:
-    status = os.stat(path)
-    if stat.S_ISREG(status.st_mode):
-        yield InputFile(path, status.st_size, status.st_mtime_ns)
-    elif not stat.S_ISDIR(status.st_mode):
-        raise InputError(
-            f"The input {path} is a pipe or a device, which cannot be read again for a retry.\n"
-            "Save it to a file, or pass its lines as an iterable."
-        )
-    elif (identity := (status.st_dev, status.st_ino)) not in ancestors:
-        for name in os.listdir(path):
-            if not name.startswith(_HIDDEN):
-                yield from _walk(os.path.join(path, name), (*ancestors, identity))
-
-
-def _remote_files(url: str) -> Iterator[InputFile]:
-    store, path = filesystem(url, InputError)
-    if url.startswith(WEB):
-        yield InputFile(url, _web_size(store, path))
-        return
-    if glob.has_magic(path) and not store.exists(path):
-        matches = _remote_matches(store, path, url)
-    else:
-        matches = {path: store.info(path)}
-    # The host and the user are in the URL, but not in the paths that the store lists.
-    before, _, after = url.rpartition(path)
-    for match, entry in matches.items():
-        entries = _all_under(store, match) if entry["type"] == "directory" else {match: entry}
-        for name, file in entries.items():
-            folder, _, last = name.rpartition("/")
-            if last == REPORT and name != match and f"{folder}/{SUCCESS}" not in entries:
-                _refuse_unfinished(folder, match)
-            hidden = _is_hidden(name, match)
-            if file["type"] != "directory" and not hidden and not name.endswith("/"):
-                whole = (
-                    before + name + after.lstrip("/") if before else store.unstrip_protocol(name)
-                )
-                yield InputFile(whole, file["size"])
-
-
-def _web_size(store: Any, url: str) -> int:
+def _named_by(pattern: str, syntax: GlobSyntax) -> tuple[Tree, list[Entry]]:
+    tree: Tree = LocalTree()
+    path, may_be_glob = pattern, True
+    if is_url(pattern):
+        store = Store(pattern)
+        tree, path, may_be_glob = RemoteTree(store), store.path, not store.link.is_web
+        if may_be_glob and store.link.location.endswith("/"):
+            path = f"{path.rstrip('/')}/"
     try:
-        return store.info(url)["size"] or 0
-    except FileNotFoundError as error:  # fsspec raises this for any failure.
-        cause = error.__cause__
-        status = getattr(cause, "status", None)
-        if cause is None or status in (404, 410):
+        return tree, [tree.entry(path)]
+    except OSError as error:
+        # A store may deny, and a disk find too long, a glob that is taken for a name.
+        is_absent = isinstance(error, (*ABSENT, PermissionError)) or error.errno == ENAMETOOLONG
+        if not (is_absent and may_be_glob and syntax.is_glob(path)):
             raise
-        why = f"the server answers {status}" if status else getattr(cause, "strerror", None)
-        raise OSError(why or type(cause).__name__) from None
-
-
-def _remote_matches(store: Any, pattern: str, url: str) -> dict[str, Any]:
-    """Glob as on a disk. fsspec's stars also match a leading dot, and so a run's staged parts."""
-    dotted = [step for step in pattern.split("/") if step.startswith(".")]
-
-    def is_shown(step: str) -> bool:
-        return not step.startswith(".") or any(fnmatchcase(step, own) for own in dotted)
-
-    found = store.glob(pattern, detail=True)
-    names = _wanted(url, (name for name in found if all(map(is_shown, name.split("/")))))
-    markers = set(store.glob(posixpath.join(posixpath.dirname(pattern), "_*")))
-    for folder in {posixpath.dirname(name) for name in names if name not in markers}:
-        if f"{folder}/{REPORT}" in markers and f"{folder}/{SUCCESS}" not in markers:
-            _refuse_unfinished(folder, folder)
-    return {name: found[name] for name in names}
-
-
-def _all_under(store: Any, root: str) -> dict[str, Any]:
-    """fsspec's `find` takes a folder that it fails to list for an empty one, so ask those again."""
-    entries: dict[str, Any] = store.find(root, withdirs=True, detail=True)
-    folders = {name.rstrip("/") for name, entry in entries.items() if entry["type"] == "directory"}
-    filled = {name.rstrip("/").rpartition("/")[0] for name in entries}
-    for folder in (folders | {root.rstrip("/")}) - filled:
-        is_hidden = _is_hidden(folder, root)
-        if not is_hidden and any(n.rstrip("/") != folder for n in store.ls(folder, detail=False)):
-            raise OSError(f"the listing of {folder} failed, or the folder is being written")
-    return entries
-
-
-def _is_hidden(name: str, inside: str) -> bool:
-    return any(step.startswith(_HIDDEN) for step in name[len(inside) :].split("/"))
-
-
-def _refuse_unfinished(folder: str, inside: str) -> None:
-    if not _is_hidden(folder, inside):
-        raise InputError(
-            f"The input {folder} has {REPORT} and no {SUCCESS}, so its job has not finished.\n"
-            "Wait for that job, or remove the folder and run it again."
-        )
-
-
-def _wanted(pattern: str, matches: Iterable[str]) -> list[str]:
-    """Drop a job's markers, so that "out/*" reads like "out", unless the pattern names them."""
-    markers = () if os.path.basename(pattern).startswith("_") else (SUCCESS, REPORT)
-    wanted = [match for match in matches if os.path.basename(match) not in markers]
-    if not wanted:
+    matches = [
+        entry
+        for one in syntax.shell_globs(path)
+        for entry in _matches(tree, one)
+        if not syntax.passes_over(entry.name, one)
+    ]
+    if not matches:
         raise InputError(f"No file matches the input {shown(pattern)}.")
-    return wanted
+    return tree, matches
+
+
+def _matches(tree: Tree, pattern: str) -> list[Entry]:
+    steps = pattern.split("/")
+    fixed = next((n for n, step in enumerate(steps) if glob.has_magic(step)), None)
+    try:
+        if fixed is None:
+            entry = tree.entry(pattern)
+            return [entry._replace(real=tree.folder(entry.path).real)]
+        found = [tree.folder("".join(f"{step}/" for step in steps[:fixed]))]
+        tree.children(found[0], deep=steps[fixed] == "**")
+    except ABSENT:
+        return []
+    for step in steps[fixed:]:
+        folders = [entry for entry in found if entry.is_folder]
+        if not step:
+            found = folders
+        elif step == "**":
+            found = list(_walk(tree, folders, _is_dotted))
+        elif not glob.has_magic(step):
+            found = [entry for folder in folders for entry in tree.named(folder, step)]
+        else:
+            found = [
+                entry
+                for folder in folders
+                for entry in tree.children(folder)
+                if fnmatchcase(entry.name, step) and (step[0] == "." or not _is_dotted(entry))
+                if not _leads_up(entry, folder)
+            ]
+    return found
+
+
+def _files_in(tree: Tree, named: list[Entry], pattern: str) -> list[Entry]:
+    folders = [entry for entry in named if entry.is_folder]
+    entries = [*named, *_walk(tree, folders, _is_hidden)]
+    tree.check_finished(entries)
+    files: dict[str, Entry] = {}
+    for entry in sorted(entries, key=attrgetter("links", "path")):
+        if not entry.is_folder:
+            files.setdefault(entry.real, entry)
+    if not files:
+        for held in map(tree.children, entries):
+            passed_over = sorted(entry.path for entry in held if _is_hidden(entry))
+            if passed_over and SUCCESS not in (entry.name for entry in held):
+                raise InputError(
+                    f"The input {shown(pattern)} holds only names that start with _ or a dot, "
+                    f"which are passed over.\nTo read one, name it: {tree.name_of(passed_over[-1])}"
+                )
+    return sorted(files.values(), key=attrgetter("path"))
+
+
+def _walk(
+    tree: Tree, folders: list[Entry], passes_over: Callable[[Entry], bool]
+) -> Iterator[Entry]:
+    """Yield folders and all that is in them. Each folder is entered once, by the fewest links."""
+    waiting = sorted((folder.links, folder.path, folder) for folder in folders)
+    entered = set()
+    while waiting:
+        folder = heapq.heappop(waiting)[-1]
+        if folder.real in entered:
+            continue
+        entered.add(folder.real)
+        yield folder
+        for entry in tree.children(folder, deep=True):
+            if passes_over(entry) or _leads_up(entry, folder):
+                continue
+            if entry.is_folder:
+                heapq.heappush(waiting, (entry.links, entry.path, entry))
+            else:
+                yield entry
+
+
+def _leads_up(entry: Entry, folder: Entry) -> bool:
+    """Whether an entry is a link to a folder that holds it, and so to more than was asked for."""
+    return entry.links > folder.links and f"{folder.real}/".startswith(f"{entry.real.rstrip('/')}/")
+
+
+def _is_dotted(entry: Entry) -> bool:
+    return entry.name.startswith(".") and entry.name != "."  # A tar's names may start with "./".
+
+
+def _is_hidden(entry: Entry) -> bool:
+    """As in Spark, a folder such as `_day=1` is a partition of a table."""
+    is_partition = entry.is_folder and "=" in entry.name
+    return _is_dotted(entry) or (entry.name.startswith("_") and not is_partition)

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
+from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.listing import list_files
-from amr.formats.storage.paths import InputFile, Paths, path_texts, shown
+from amr.formats.storage.paths import Paths, path_texts
 from amr.model.stores import Source, Split
+from amr.model.urls import shown
 
 T = TypeVar("T")
 

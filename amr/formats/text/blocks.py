@@ -13,8 +13,7 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from typing import BinaryIO
 
-from amr.formats.storage.compression import decompressed
-from amr.formats.storage.paths import InputFile, open_file, reading
+from amr.formats.storage.input_file import InputFile
 from amr.formats.text.decoding import Encoding
 from amr.formats.text.limits import BLOCK_BYTES, MOST_RECORD_BYTES
 from amr.model.context import beat, set_aside
@@ -96,7 +95,7 @@ def after_last_line(data: bytes) -> int:
 
 def can_cut(file: InputFile, encoding: Encoding) -> bool:
     """Return whether a file's lines can be read from the middle."""
-    return file.seekable and not encoding.transcoded and not file.codec
+    return not encoding.transcoded and file.can_cut
 
 
 def whole(file: InputFile) -> Split:
@@ -117,13 +116,14 @@ def read_blocks(
     The first `skip_bytes` of the file, and a byte order mark, are left out.
     """
     file, counted = span.file, span.start
-    cuttable = can_cut(file, encoding)
-    with reading(file.path), open_file(file.path) as stored:
-        if cuttable:
+    with file.open() as stored:
+        if span.end - span.start < file.size_bytes:
             offset, end = _aligned(stored, span)
-            pieces = _stretch(stored, offset, end, block_bytes)
+            pieces, cuttable = _stretch(stored, offset, end, block_bytes), True
         else:
-            offset, pieces = 0, _content(stored, file, encoding, block_bytes)
+            offset, (pieces, cuttable) = 0, file.content(stored, block_bytes)
+            if encoding.transcoded:
+                pieces, cuttable = encoding.transcode(pieces), False
         lines = 0
 
         def block(data: bytes) -> Block:
@@ -166,41 +166,15 @@ def _filled(held: bytes, pieces: Iterator[bytes], wanted_bytes: int) -> tuple[by
     return b"".join(parts), True
 
 
-def _content(stored: BinaryIO, file: InputFile, encoding: Encoding, size: int) -> Iterator[bytes]:
-    codec = file.codec
-    if codec and (file.size_bytes or not file.seekable):
-        pieces = _intact(decompressed(stored, codec, size), file)
-    else:
-        pieces = iter(partial(stored.read, size), b"")
-    return encoding.transcode(pieces) if encoding.transcoded else pieces
-
-
-def _intact(pieces: Iterator[bytes], file: InputFile) -> Iterator[bytes]:
-    try:
-        with reading(file.path):
-            yield from pieces
-    except InputError as error:
-        raise InputError(
-            f"{error}\nThe file is cut short, damaged, or not compressed as its name says."
-        ) from None
-
-
-def _stretch(stored: BinaryIO, start: int, end: int | None, size: int) -> Iterator[bytes]:
+def _stretch(stored: BinaryIO, start: int, end: int, size: int) -> Iterator[bytes]:
     stored.seek(start)
-    while end is None or start < end:
-        piece = stored.read(size if end is None else min(size, end - start))
-        if not piece:
-            return
+    while start < end and (piece := stored.read(min(size, end - start))):
         start += len(piece)
         yield piece
 
 
-def _aligned(stored: BinaryIO, span: Span) -> tuple[int, int | None]:
-    """Return where the span's first line starts and its last one ends; None is the file's end."""
-    if span.end and stored.seek(0, 2) < span.end:
-        raise InputError(f"{span.file.name} got shorter while the job was reading it.")
-    if span.end - span.start == span.file.size_bytes:
-        return 0, None
+def _aligned(stored: BinaryIO, span: Span) -> tuple[int, int]:
+    """Return where the span's first line starts and its last one ends."""
     start = _line_start(stored, span.start, span.end)
     if start >= span.end:
         return start, start
@@ -226,7 +200,7 @@ def _lines_before(file: InputFile, offset: int) -> int:
     index = bisect_right(known, offset, key=lambda entry: entry[0])
     start, lines = known[index - 1]
     if start < offset:
-        with reading(file.path), open_file(file.path) as stored:
+        with file.open() as stored:
             torn = False
             for piece in _stretch(stored, start, offset, BLOCK_BYTES):
                 lines += count_lines(piece) - (torn and piece.startswith(b"\n"))

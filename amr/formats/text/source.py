@@ -4,7 +4,8 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from amr.formats.storage.paths import InputFile, Paths
+from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource, spread
 from amr.formats.text.blocks import Block, Span, can_cut, read_blocks, whole, with_line_feeds
 from amr.formats.text.decoding import Encoding

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
-from amr.formats.storage.paths import is_url
 from amr.model.context import Scope
+from amr.model.urls import is_url
 from amr.streaming.properties import OLD_NAMES, Properties
 
 SIDE_FILES = "output"

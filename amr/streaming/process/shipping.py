@@ -5,8 +5,9 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping
 
-from amr.formats.storage.paths import Path, is_url, path_text
+from amr.formats.storage.paths import Path, path_text
 from amr.model.errors import UsageError
+from amr.model.urls import is_url
 
 _WORD = re.compile(r""""([^"]*)"?|'([^']*)'?|([^ "']+)""")
 

@@ -100,7 +100,16 @@ def test_a_glob_does_not_pass_over_a_closed_folder(tmp_path, monkeypatch, patter
         (tmp_path / name).mkdir()
         (tmp_path / name / "in.txt").write_text("line\n")
     assert text(tmp_path / pattern).splits()
-    # Permissions do not bind root, as whom tests often run.
-    monkeypatch.setattr(os, "access", lambda path, _: not path.endswith("/closed/"))
-    with pytest.raises(InputError, match="closed/: Permission denied"):
+
+    def guarded(call):  # Permissions do not bind root, as whom tests often run.
+        def refusing(path, **options):
+            if "/closed/" in f"{path}{'/' * (call.__name__ == 'scandir')}":
+                raise PermissionError(13, "Permission denied", path)
+            return call(path, **options)
+
+        return refusing
+
+    monkeypatch.setattr(os, "scandir", guarded(os.scandir))
+    monkeypatch.setattr(os, "stat", guarded(os.stat))
+    with pytest.raises(InputError, match=r"closed.*: Permission denied"):
         text(tmp_path / pattern).splits()

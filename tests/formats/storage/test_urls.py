@@ -14,9 +14,9 @@ from amr.formats.csv.source import csv
 from amr.formats.files import Files
 from amr.formats.jsonl.source import jsonl
 from amr.formats.parquet.source import parquet
-from amr.formats.storage.paths import shown
 from amr.formats.text.source import text
 from amr.model.errors import InputError, OutputError
+from amr.model.urls import shown
 from tests.support.stored import block_of, publish, records_of, saved
 
 

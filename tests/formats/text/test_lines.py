@@ -126,7 +126,7 @@ def test_a_file_that_shrinks_after_the_plan_is_an_error(tmp_path):
     source = text(saved(tmp_path, "a\nb\n"))
     (split,) = source.splits()
     saved(tmp_path, "a\n")
-    with pytest.raises(InputError, match="got shorter"):
+    with pytest.raises(InputError, match="was changed"):
         list(source.read(split))
 
 
