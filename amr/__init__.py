@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from amr import spark as spark
     from amr import streaming as streaming
     from amr import testing as testing
+    from amr.cluster.transfer_times import transfer_times as transfer_times
     from amr.engine.base import Run as Run
     from amr.engine.result import Result as Result
     from amr.executors.processes.engine import Engine as Engine
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     __version__: str
 else:
     _NAMES = {
+        "cluster.transfer_times": "transfer_times",
         "engine.base": "Run",
         "engine.result": "Result",
         "formats.parquet.source": "parquet",

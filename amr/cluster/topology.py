@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from amr.model.settings.network import Network, RateSteps, rack_names
 
+MOST_FLOWS = 1_000_000
+"""Pairs of a sender and a receiver. The fabric's time and memory grow with them."""
+
 
 class Shares(NamedTuple):
     """The least bytes a second that a host gets on each kind of link when all hosts send."""

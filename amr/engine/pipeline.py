@@ -63,15 +63,11 @@ def _overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, A
 
 
 def check_links(plan: Plan) -> None:
-    """Refuse a link of a host that no job of the chain has."""
-    hosts = {host for _, options in plan for host in options.hosts}
+    """Refuse a network that names a host which no job of the chain has."""
+    hosts = dict.fromkeys(host for _, options in plan if options.links for host in options.hosts)
     for _, options in plan:
-        for host in options.links.link_bytes_per_s if options.links else ():
-            if host not in hosts:
-                raise UsageError(
-                    f"links names {host}, but the run has {options.mappers} mappers and "
-                    f"{options.reducers} reducers, numbered from 0."
-                )
+        if network := options.links:
+            network.check_hosts(hosts)
 
 
 async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:

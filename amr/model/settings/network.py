@@ -10,16 +10,11 @@ from amr.model.checks import check_count, explains_arguments
 from amr.model.errors import UsageError
 from amr.model.settings.units import format_rate, parse_rate, parse_seconds
 
-HOST_NAME = re.compile(r"(mapper|reducer)-(0|[1-9]\d*)")
-MOST_HOSTS = 10_000
-MOST_FLOWS = 2_000_000
-"""Pairs of a sender and a receiver. The network model's time and memory grow with them."""
-
 Rate = float | str
 RateSteps = tuple[tuple[float, float], ...]
 """(time_s, bytes_per_s) in the order of time. Each rate holds until the next."""
 
-_RACK_NAME = re.compile(r"rack-(0|[1-9]\d*)")
+RACK_NAME = re.compile(r"rack-(0|[1-9]\d*)")
 _MOST_SHOWN = 3
 
 
@@ -101,7 +96,7 @@ class Network:
     def check_hosts(self, hosts: Collection[str]) -> None:
         """Refuse a name that is no host or rack of the run, and a host that is in no rack."""
         known = dict.fromkeys(hosts)
-        if clash := next(filter(_RACK_NAME.fullmatch, known), None):
+        if clash := next(filter(RACK_NAME.fullmatch, known), None):
             raise UsageError(f"A host cannot be called {clash!r}, which is a rack's name.")
         if not isinstance(self.racks, int):
             members = dict.fromkeys(host for rack in self.racks for host in rack)
