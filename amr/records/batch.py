@@ -102,6 +102,15 @@ class Batch:
             key_bytes += self.originals.total_values_length
         return key_bytes + self.values.bytes_before(len(self.values))
 
+    def values_before(self, rows: Numbers) -> Numbers:
+        """Return where the values of each of these rows start."""
+        return rows if self.sizes is None else self.bounds[rows]
+
+    def bytes_between(self, cuts: Numbers) -> Numbers:
+        """Return the `size_bytes` of the rows between each cut and the next."""
+        key_bytes = sum((offsets[cuts] for offsets in self._key_offsets), _BYTES_PER_KEY * cuts)
+        return np.diff(key_bytes + self.values.bytes_before_each(self.values_before(cuts)))
+
     def key_at(self, row: int) -> bytes:
         """Return one canonical key."""
         key: bytes = self.keys[row].as_py()

@@ -23,7 +23,7 @@ value_lists = some.columns(some.VALUE_KINDS, min_size=1, max_size=12)
 @given(st.lists(value_lists, min_size=1, max_size=3), st.sampled_from([None, 1]))
 def test_values_come_back_with_their_types(parts, level):
     batch = Batch.concat([Batch.of(list(range(len(part))), Values.of(part)) for part in parts])
-    blocks = [decode_batch(encode_batch(block, level)[0]) for block in batch.blocks(150)]
+    blocks = [decode_batch(encode_batch(block, level)) for block in batch.blocks(150)]
     got = [value for block in blocks for value in block.values.to_list()]
     assert repr(got) == repr([value for part in parts for value in part])
 

@@ -158,6 +158,10 @@ class Values:
         """Return about how much memory the first values take."""
         return 8 * row * len(self.arrays) + sum(int(o[row] - o[0]) for o in self._string_offsets)
 
+    def bytes_before_each(self, rows: Numbers) -> Numbers:
+        """Return `bytes_before` for many rows."""
+        return sum((o[rows] - o[0] for o in self._string_offsets), 8 * rows * len(self.arrays))
+
     def column(self) -> Column:
         """Return the values for a sink."""
         return self.arrays[0] if self.shape == NATIVE else self.to_list()

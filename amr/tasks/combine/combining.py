@@ -227,11 +227,11 @@ class Piping(Combining):
 
 
 def combining_for(stage: Stage, tally: Tally, pulse: Pulse) -> Combining | None:
-    """Return the stage's way to combine, or None if it does not."""
+    """Return the job's way to combine, if it has one. Hot keys need it even with combining off."""
     job = stage.job
-    if stage.combines and isinstance(job.reduce, Aggregator):
+    if isinstance(job.reduce, Aggregator):
         return Folding(job.reduce, stage, tally, pulse, "combine")
-    if not stage.combines or job.combiner is None:
+    if job.combiner is None:
         return None
     if isinstance(job.combiner, BlockReducer):
         return Piping(job.combiner, stage, tally, pulse)

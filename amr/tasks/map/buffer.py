@@ -20,7 +20,7 @@ class MapBuffer:
         self._output = output
         self._counters = tally.counters
         self._pulse = pulse
-        self._combining = combining_for(stage, tally, pulse)
+        self._combining = combining_for(stage, tally, pulse) if stage.combines else None
         network = stage.options.links
         self._bytes_per_s = (
             min(map(network.host_bytes_per_s, stage.options.hosts)) if network else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from amr.model.context import Pulse, entered
 from amr.records.batch import Batch
-from amr.records.frames import Header
+from amr.records.frames import Header, unseal
 from amr.records.grouping import Groups
 from amr.report.measurements import PartitionLoad
 from amr.tasks.part_output import write_part
@@ -28,7 +28,7 @@ def run_reduce(
     began_s, cpu_s = time.monotonic(), time.process_time()
     with entered(stage.scope(f"reduce-{partition}", attempt, None, tally, pulse)):
         sorter = Sorter(stage, tally, pulse)
-        groups = whole_groups(_in_order(stage, sorter, segments), stage)
+        groups = whole_groups(in_order(stage, sorter, segments), stage)
         output = Reduction(stage, tally, pulse).run(_measured(groups, stage, tally, load, pulse))
         write_part(stage, "r", partition, attempt, output, tally)
     tally.counters["reduce_input_groups"] = load.groups
@@ -51,21 +51,21 @@ def run_merge(
     with entered(stage.scope(f"merge-{task[0]}", task[1], None, tally, pulse)):
         sorter = Sorter(stage, tally, pulse)
         output = ShuffleOutput(stage, partitioner, header, send, tally)
-        for block in _in_order(stage, sorter, segments):
+        for block in in_order(stage, sorter, segments):
             for combined in sorter.combine(Groups.of_sorted(block)):
                 output.forward(combined)
     return tally
 
 
-def _in_order(stage: Stage, sorter: Sorter, segments: Iterable[bytes]) -> Iterator[Batch]:
+def in_order(stage: Stage, sorter: Sorter, segments: Iterable[bytes]) -> Iterator[Batch]:
+    """Yield the rows of sealed segments in the order in which the reducer takes them."""
     order_by = stage.job.order_by
-    for segment in segments:
-        if order_by is not None:
-            sorter.add(with_ranks(opened(segment), order_by))
-        elif stage.combines:
-            sorter.add(opened(segment))
-        else:
+    if order_by is None and not (stage.combines or stage.merges):
+        for segment in segments:
             sorter.add_sealed(segment)
+    else:
+        for batch in opened(map(unseal, segments), stage.block_bytes):
+            sorter.add(batch if order_by is None else with_ranks(batch, order_by))
     yield from sorter.blocks() if order_by is None else map(without_ranks, sorter.blocks())
 
 

@@ -10,6 +10,7 @@ sorter holds only states: it folds what it already has, and any raw values that 
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from amr.model.context import Pulse
 from amr.records.batch import Batch
@@ -21,6 +22,17 @@ from amr.tasks.stage import Stage, Tally
 
 _MOST_FAN_IN = 64
 _LEAST_FAN_IN = 8
+
+
+class _Sealed(NamedTuple):
+    header: Header
+    body: memoryview
+    frame: bytes
+
+    @property
+    def stretch(self) -> tuple[int, int]:
+        """What segments share if they continue each other's key order."""
+        return self.header.attempt, self.header.sorted_since
 
 
 class _Run:
@@ -58,8 +70,8 @@ class Sorter:
         self._pulse = pulse
         self._combining = combining_for(stage, tally, pulse)
         self._held: list[Batch] = []
-        self._sealed: list[tuple[Header, bytes]] = []
-        self._spilled_last: Header | None = None
+        self._sealed: list[_Sealed] = []
+        self._last_stretch: tuple[int, int] | None = None
         self._held_bytes = 0
         self._holds_states = False
         self._file: SpillFile | None = None
@@ -71,38 +83,28 @@ class Sorter:
         if self._held_bytes < self._stage.buffer_bytes:
             return
         groups = Groups.of_sorted(self._take_held())
-        if self._combining and self._combining.pays(groups, None):
+        if self._stage.combines and self._combining and self._combining.pays(groups, None):
             self._hold_combined(groups)
             del groups
-            if self._held_bytes >= self._stage.buffer_bytes // 4:
+            if self._held and self._held_bytes >= self._stage.buffer_bytes // 4:
                 self._spill(self._take_held())
         else:
             self._spill(groups.in_order())
 
     def add_sealed(self, segment: bytes) -> None:
-        """Take a segment that will not be combined. It is sorted already, so it spills unopened."""
+        """Take a segment that will not be combined. It stays sealed for as long as it can."""
         self._pulse.beats += 1
-        header, _ = unseal(segment)
-        self._sealed.append((header, segment))
+        header, body = unseal(segment)
+        self._sealed.append(_Sealed(header, body, segment))
         self._held_bytes += header.size_bytes
-        if self._held_bytes < self._stage.buffer_bytes:
-            return
-        file = self._file = self._file or SpillFile(self._stage.scratch)
-        for header, segment in self._sealed:
-            last, self._spilled_last = self._spilled_last, header
-            if not last or (last.attempt, last.sorted_since) != (
-                header.attempt,
-                header.sorted_since,
-            ):
-                self._runs.append(_Run(file))
-            self._runs[-1].unread.append(file.append(segment))
-            self._counters["spilled_records"] += header.records
-        self._sealed.clear()
+        if self._held_bytes >= self._stage.buffer_bytes:
+            self._spill_sealed()
 
     def blocks(self) -> Iterator[Batch]:
         """Yield everything in key order. A key's values may go on in the next block."""
-        self._held += [opened(segment) for _, segment in self._sealed]
-        self._sealed.clear()
+        if self._runs and self._sealed:
+            self._spill_sealed()
+        self._open_sealed()
         if self._held and not self._runs:
             yield from self._take_held().blocks(self._stage.block_bytes)
             return
@@ -127,6 +129,27 @@ class Sorter:
                 yield block.without_empty_rows()
         self._counters["reduce_combine_input_records"] += len(groups.values)
 
+    def _open_sealed(self) -> None:
+        self._held += opened((sealed[:2] for sealed in self._sealed), self._stage.block_bytes)
+        self._sealed.clear()
+
+    def _spill_sealed(self) -> None:
+        """Sorted stretches become runs as they are, unless that would make many tiny runs."""
+        stretches = {sealed.stretch for sealed in self._sealed}
+        if self._held_bytes < len(stretches) * self._stage.block_bytes:
+            self._open_sealed()
+            self._spill(self._take_held())
+            self._last_stretch = None
+            return
+        file = self._file = self._file or SpillFile(self._stage.scratch)
+        for sealed in self._sealed:
+            if sealed.stretch != self._last_stretch:
+                self._runs.append(_Run(file))
+            self._last_stretch = sealed.stretch
+            self._runs[-1].unread.append(file.append(sealed.frame))
+            self._counters["spilled_records"] += sealed.header.records
+        self._sealed, self._held_bytes = [], 0
+
     def _hold(self, batch: Batch) -> None:
         self._pulse.beats += 1
         if batch.combined and not self._holds_states:
@@ -141,7 +164,7 @@ class Sorter:
 
     def _hold_combined(self, groups: Groups) -> None:
         for block in self.combine(groups):
-            if self._held_bytes >= self._stage.buffer_bytes:
+            if self._held and self._held_bytes >= self._stage.buffer_bytes:
                 self._spill(self._take_held())
             self._hold(block)
 

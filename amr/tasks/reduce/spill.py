@@ -2,12 +2,12 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from amr.model.errors import writing_to
 from amr.records.batch import Batch
 from amr.records.frames import FrameFile, Header, seal, unseal
-from amr.records.segment import decode_batch, encode_batch
+from amr.records.segment import Body, decode_segments, encode_batch
 from amr.tasks.failures import blaming
 
 Place = tuple[int, int]
@@ -25,7 +25,7 @@ class SpillFile:
 
     def write(self, blocks: Iterable[Batch]) -> list[Place]:
         """Append blocks, and return where each one is."""
-        return [self.append(seal(Header(), encode_batch(block, None)[0])) for block in blocks]
+        return [self.append(seal(Header(), encode_batch(block, None))) for block in blocks]
 
     def append(self, segment: bytes) -> Place:
         """Append a sealed segment as it is."""
@@ -34,10 +34,22 @@ class SpillFile:
 
     def read(self, place: Place) -> Batch:
         """Return one block."""
-        return opened(self._frames.read(place))
+        return _decoded([unseal(self._frames.read(place))[1]])[0]
 
 
-def opened(segment: bytes) -> Batch:
-    """Return the batch in a sealed segment."""
+def opened(segments: Iterable[tuple[Header, Body]], block_bytes: int) -> Iterator[Batch]:
+    """Yield the rows of unsealed segments. Small ones are joined, so a batch may be unsorted."""
+    bodies: list[Body] = []
+    size_bytes = 0
+    for header, body in segments:
+        if size_bytes + header.size_bytes > block_bytes:
+            yield from _decoded(bodies)
+            bodies, size_bytes = [], 0
+        bodies.append(body)
+        size_bytes += header.size_bytes
+    yield from _decoded(bodies)
+
+
+def _decoded(bodies: list[Body]) -> list[Batch]:
     with blaming("reduce could not load a value"):
-        return decode_batch(unseal(segment)[1])
+        return decode_segments(bodies)

@@ -1,4 +1,8 @@
-"""Cuts sorted batches into the segments that go to each reducer."""
+"""Cuts sorted batches into the segments that go to each reducer.
+
+The rows are lined up by partition, and the line is cut into blocks. A block may hold part of one
+partition or hundreds of small ones. It is encoded once, and each partition's stretch is a segment.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -10,7 +14,7 @@ from amr.records.arrays import Numbers, bounds_of, offsets_of, take
 from amr.records.batch import Batch
 from amr.records.frames import Header, seal
 from amr.records.keys.ordering import stable_order
-from amr.records.segment import encode_batch
+from amr.records.segment import encode_segments, plain_bytes
 from amr.tasks.shuffle.partition import Partitioner
 from amr.tasks.stage import Stage, Tally
 
@@ -18,6 +22,7 @@ Send = Callable[[int, bytes], None]
 """Takes a partition and a sealed segment. It may wait until there is room for it."""
 
 MOST_PAIR_BYTES = 256_000_000
+_BLOCKS_PER_COPY = 16
 _HOT_KEYS_PER_FLUSH = 256
 _MOST_HOT_KEY_BYTES = 4096
 
@@ -39,72 +44,91 @@ class ShuffleOutput:
         self._count_hot_keys(batch)
         shared = self._partitioner.shared_rows(batch)
         if len(shared):
-            self._deal(batch.take(shared))
+            self._send_rows(*self._counted(*self._dealt(batch.take(shared))), shared=True)
             batch = batch.take(np.delete(np.arange(len(batch)), shared))
-        for partition, part in self._parts(batch):
-            self._count(partition, part)
-            self._send_part(partition, part, shared=False)
+        if len(batch):
+            self._send_rows(*self._counted(batch, self._partitions(batch)), shared=False)
 
     def forward(self, batch: Batch) -> None:
         """Send a reducer's combined share of the hot keys to the keys' own reducers."""
-        for partition, part in self._parts(batch):
-            self._send_part(partition, part, shared=False)
+        if len(batch):
+            self._send_rows(batch, self._partitions(batch), shared=False)
 
-    def _parts(self, batch: Batch) -> Iterator[tuple[int, Batch]]:
-        reducers = self._stage.options.reducers
-        if not len(batch):
-            return
-        partitions = self._partitioner.assign(batch, reducers)
-        bounds = bounds_of(np.bincount(partitions, minlength=reducers)).tolist()
-        order = None if (partitions[1:] >= partitions[:-1]).all() else stable_order(partitions)
-        # Each attempt starts elsewhere, so that senders do not all queue for one reducer.
-        for turn in range(reducers):
-            partition = (turn + self._header.attempt) % reducers
-            start, stop = bounds[partition : partition + 2]
-            if start < stop:
-                yield (
-                    partition,
-                    batch.slice(start, stop) if order is None else batch.take(order[start:stop]),
-                )
+    def _partitions(self, batch: Batch) -> Numbers:
+        return self._partitioner.assign(batch, self._stage.options.reducers)
 
-    def _deal(self, hot: Batch) -> None:
+    def _dealt(self, hot: Batch) -> tuple[Batch, Numbers]:
         """Give each reducer an equal stretch of every row's values, and the odd ones in turn."""
         reducers, sizes = self._stage.options.reducers, hot.row_sizes
         before = hot.bounds[:-1] + self._header.attempt + self._tally.counters["shuffle_records"]
-        dealt = np.zeros_like(sizes)
-        for partition in range(reducers):
-            shares = sizes // reducers + ((partition - before) % reducers < sizes % reducers)
-            positions = np.repeat(hot.bounds[:-1] + dealt - bounds_of(shares)[:-1], shares)
-            values = hot.values.take(positions + np.arange(len(positions)))
-            weights = np.diff(
-                hot.row_weights * [dealt, dealt + shares] // np.maximum(sizes, 1), axis=0
-            )
-            part = replace(hot, values=values, sizes=shares, weights=weights[0])
-            self._count(partition, part)
-            self._send_part(partition, part, shared=True)
-            dealt += shares
+        turns = (np.arange(reducers) - before[:, None]) % reducers
+        shares = sizes[:, None] // reducers + (turns < sizes[:, None] % reducers)
+        rows, partitions = np.nonzero(shares)
+        ends, shares = shares.cumsum(axis=1)[rows, partitions], shares[rows, partitions]
+        weights = np.diff(hot.row_weights[rows] * [ends - shares, ends] // sizes[rows], axis=0)[0]
+        originals = None if hot.originals is None else take(hot.originals, rows)
+        dealt = Batch(take(hot.keys, rows), hot.values, originals, shares, weights, hot.combined)
+        return dealt, partitions
 
-    def _count(self, partition: int, part: Batch) -> None:
-        self._tally.sent[partition] += part.records
-        self._tally.emitted[partition] += int(part.row_weights.sum())
-        self._tally.counters["shuffle_records"] += part.records
+    def _counted(self, batch: Batch, partitions: Numbers) -> tuple[Batch, Numbers]:
+        tally = self._tally
+        for counter, amounts in ((tally.sent, batch.sizes), (tally.emitted, batch.row_weights)):
+            totals = np.bincount(partitions, amounts).astype(np.int64)
+            used = np.flatnonzero(totals)
+            counter.update(dict(zip(used.tolist(), totals[used].tolist(), strict=True)))
+        tally.counters["shuffle_records"] += batch.records
+        return batch, partitions
 
-    def _send_part(self, partition: int, part: Batch, shared: bool) -> None:
-        level = self._stage.options.zstd_level
-        part = replace(part.without_empty_rows(), weights=None)
-        cut = part.expanded_blocks if level is None else part.blocks
+    def _send_rows(self, batch: Batch, partitions: Numbers, shared: bool) -> None:
+        if not batch.records:
+            return
+        if batch.sizes is not None and not batch.sizes.all():
+            batch, partitions = batch.without_empty_rows(), partitions[batch.row_sizes > 0]
+        batch = replace(batch, weights=None)
+        self._tally.counters["shuffle_raw_bytes"] += plain_bytes(batch)
         self._header = self._header._replace(shared=shared, sorted_since=self._header.sequence)
-        for block in cut(self._stage.block_bytes):
-            if block.size_bytes > MOST_PAIR_BYTES + self._stage.block_bytes:
-                raise TaskError(
-                    f"One pair takes {block.size_bytes:,} bytes, past the limit of 256 MB. "
-                    "Emit it in pieces, or emit the name of a file that holds it."
-                )
-            body, raw_bytes = encode_batch(block, level)
-            self._tally.counters["shuffle_raw_bytes"] += raw_bytes
-            header = self._header._replace(records=block.records, size_bytes=block.size_bytes)
+        # Each attempt starts elsewhere, so that senders do not all queue for one reducer.
+        reducers = self._stage.options.reducers
+        turns = (partitions - self._header.attempt) % reducers
+        records = np.bincount(turns, batch.sizes).astype(np.int64)
+        used = np.flatnonzero(records)
+        owners, starts = (used + self._header.attempt) % reducers, bounds_of(records[used])[:-1]
+        for block in self._blocks(batch, turns):
+            first, stop = starts.searchsorted([1, block.records]) - [1, 0]
+            cuts = block.bounds.searchsorted(np.append(starts[first:stop], block.records))
+            self._send_block(block, cuts, owners[first:stop].tolist())
+            starts -= block.records
+
+    def _blocks(self, batch: Batch, turns: Numbers) -> Iterator[Batch]:
+        """Yield the rows in the order of their turns, copying only some blocks at a time."""
+        order, block_bytes = stable_order(turns), self._stage.block_bytes
+        step = max(1, _BLOCKS_PER_COPY * block_bytes * len(batch) // batch.size_bytes)
+        for start in range(0, len(batch), step):
+            rows = order[start : start + step]
+            is_range = (np.diff(rows) == 1).all()
+            part = batch.slice(int(rows[0]), int(rows[-1]) + 1) if is_range else batch.take(rows)
+            is_plain = self._stage.options.zstd_level is None
+            yield from (part.expanded_blocks if is_plain else part.blocks)(block_bytes)
+
+    def _send_block(self, block: Batch, cuts: Numbers, partitions: list[int]) -> None:
+        """Send the rows between each cut and the next to one partition."""
+        if block.size_bytes > MOST_PAIR_BYTES + self._stage.block_bytes:
+            raise TaskError(
+                f"One pair takes {block.size_bytes:,} bytes, past the limit of 256 MB. "
+                "Emit it in pieces, or emit the name of a file that holds it."
+            )
+        run, task, attempt, sequence, shared, since, *_ = self._header
+        self._header = self._header._replace(sequence=sequence + len(partitions))
+        segments = zip(
+            partitions,
+            encode_segments(block, cuts, self._stage.options.zstd_level),
+            np.diff(block.values_before(cuts)).tolist(),
+            block.bytes_between(cuts).tolist(),
+            strict=True,
+        )
+        for number, (partition, body, records, size_bytes) in enumerate(segments, sequence):
+            header = Header(run, task, attempt, number, shared, since, records, size_bytes)
             self._send(partition, seal(header, body))
-            self._header = self._header._replace(sequence=self._header.sequence + 1)
 
     def _count_hot_keys(self, batch: Batch) -> None:
         weights = batch.row_weights

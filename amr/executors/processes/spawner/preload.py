@@ -54,7 +54,7 @@ def _warm_up() -> None:
 
     for keys in (["a", "b"] * 10, [1, (2, "c")] * 10):
         batch = group([Batch.of(keys, Values.of([1] * 20))]).in_order()
-        decode_batch(encode_batch(batch, 1)[0]).groups()
+        decode_batch(encode_batch(batch, 1)).groups()
 
 
 def _sorts_slowly_with_avx512() -> bool:
