@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from amr.formats.jsonl.source import jsonl as jsonl
     from amr.formats.listed import splits as splits
     from amr.formats.parquet.source import parquet as parquet
+    from amr.formats.saved.source import saved as saved
     from amr.formats.synthetic import zipf as zipf
     from amr.formats.text.source import text as text
     from amr.formats.union import union as union
@@ -71,6 +72,7 @@ else:
         "formats.jsonl.source": "jsonl",
         "formats.text.source": "text",
         "formats.listed": "splits",
+        "formats.saved.source": "saved",
         "formats.synthetic": "zipf",
         "formats.union": "union",
         "lab.sweeps.comparison": "compare",

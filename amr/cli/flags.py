@@ -37,8 +37,11 @@ _NETWORK_HELP = {
     "links": "The rate of one host or rack's uplink, from the run's start or from a time on.",
 }
 _OUTPUT_HELP = {
-    "format": f"{', '.join(LINE_FORMATS)} or parquet. Default: text.",
+    "format": f"{', '.join(LINE_FORMATS)}, parquet or amr. Default: text.",
     "output_compression": "gz, bz2, xz or zst.",
+    "key": "The key's column, or with commas those of its items or fields, as in hour,url.",
+    "value": "The same for the value.",
+    "subfolder": "A function of the key that names a pair's subfolder: file.py:name, module:name.",
 }
 _FULL_SPEED = ("none", "full")
 
@@ -121,12 +124,14 @@ def options_of(flags: Any, vary: bool = False) -> dict[str, Any]:
     shape = {name: choices.pop(name) for name in _NETWORK_HELP if name in choices}
     if shape:
         choices["network"] = _networks(choices.get("network", [None]), shape)
-    options = {name: values if values[1:] else values[0] for name, values in choices.items()}
-    form: list[Any] = [options.pop("format", "text"), options.pop("output_compression", None)]
-    if form != ["text", None]:
+    options: dict[str, Any] = {
+        name: values if values[1:] else values[0] for name, values in choices.items()
+    }
+    form = {n.removeprefix("output_"): options.pop(n) for n in _OUTPUT_HELP if n in options}
+    if form:
         from amr.cli.printing import output_for
 
-        options["output"] = output_for(options.get("output"), *form)
+        options["output"] = output_for(options.get("output"), **form)
     return options
 
 

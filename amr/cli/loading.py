@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from types import ModuleType
@@ -28,6 +28,15 @@ def load_job(name: str, params: Mapping[str, str], encoding: str | None = None) 
     if encoding is not None and job.read is not None:
         raise UsageError(f"{name} has a read function of its own. Give the encoding there.")
     return replace(job, read=partial(text, encoding=encoding)) if encoding else job
+
+
+def load_function(name: str, flag: str) -> Callable[[object], object]:
+    """Return the function that a flag names as file.py:name or module:name."""
+    where, _, attribute = name.rpartition(":")
+    function: object = getattr(_module(where), attribute, None) if where else None
+    if not callable(function):
+        raise UsageError(f"{flag} {name} names no function. Write file.py:name or module:name.")
+    return function
 
 
 def _users_job(name: str) -> Job:

@@ -2,9 +2,10 @@
 
 import os
 import shutil
-from typing import Any
 
-from amr.formats.files import Files
+from amr.cli.loading import load_function
+from amr.formats.files import FORMATS, Files
+from amr.formats.tables.names import Names
 from amr.formats.text.parts import LINE_FORMATS
 from amr.model.errors import OutputError, UsageError
 
@@ -19,11 +20,12 @@ class Printed(Files):
 
     def within(self, scratch: str) -> "Printed":
         """Return the same output, held in a scratch folder."""
-        return Printed(os.path.join(scratch, "stdout"), self.format)
+        path = os.path.join(scratch, "stdout")
+        return Printed(path, self.format, key=self.names.key, value=self.names.value)
 
     def copy_to(self, descriptor: int) -> None:
         """Write the parts in order, under one header."""
-        header = LINE_FORMATS[self.format].header
+        header = self.lines.header
         names = [name for name in os.listdir(self.path) if name.startswith("part-")]
         try:
             with open(descriptor, "wb", closefd=False) as stdout:
@@ -39,11 +41,31 @@ class Printed(Files):
             raise OutputError(f"Cannot write standard output: {error.strerror}.") from None
 
 
-def output_for(path: Any, format: str = "text", compression: str | None = None) -> Files:
+def output_for(
+    path: str | None,
+    format: str = "text",
+    compression: str | None = None,
+    key: str = "key",
+    value: str = "value",
+    subfolder: str | None = None,
+) -> Files:
     """Return the sink for `-o`, or for standard output if that is left out or is `-`."""
-    if path not in (None, "-"):
-        return Files(path, format, compression)
-    if compression or format == "parquet":
-        flag = "--output-compression" if compression else "--format parquet"
+    if path is not None and path != "-":
+        function = None if subfolder is None else load_function(subfolder, "--subfolder")
+        return Files(
+            path, format, compression, key=_names(key), value=_names(value), subfolder=function
+        )
+    needs_folder = {
+        "--output-compression": compression,
+        f"--format {format}": format in FORMATS and format not in LINE_FORMATS,
+        "--subfolder": subfolder,
+    }
+    for flag in filter(needs_folder.get, needs_folder):
         raise UsageError(f"{flag} needs a folder to write to: add -o DIR.")
-    return Printed("-", format)
+    return Printed("-", format, key=_names(key), value=_names(value))
+
+
+def _names(text: str) -> Names:
+    """As in Python, a comma makes a tuple: "count," picks one field."""
+    names = [name.strip() for name in text.split(",")]
+    return names[0] if len(names) == 1 and names[0] else tuple(filter(None, names))

@@ -34,7 +34,7 @@ def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> 
         raise UsageError(
             f"The first argument must be an amr.Job, as in amr.Job(map=f), not {job!r:.100}."
         )
-    plan = []
+    plan: Plan = []
     for one, own in job.stages():
         chosen = _overlaid(given, own)
         if plan:

@@ -1,9 +1,10 @@
 """The sink that writes a folder of part files."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, Protocol, cast
 from zlib import crc32
 
 from amr.formats.parquet.parts import PARQUET_CODECS, ParquetPart, write_parquet
@@ -11,14 +12,21 @@ from amr.formats.read_back import KEPT_TYPES, WrittenPairs, lost_types
 from amr.formats.storage.compression import codec_named, compressing
 from amr.formats.storage.folders import Folder, LocalFolder, RemoteFolder
 from amr.formats.storage.paths import REPORT, SUCCESS, Path, path_text
+from amr.formats.subfolders import by_subfolder
 from amr.formats.tables.arrays import common_schema
-from amr.formats.text.parts import LINE_FORMATS
+from amr.formats.tables.names import ColumnNames, Names
+from amr.formats.text.parts import LINE_FORMATS, LineFormat
 from amr.formats.text.spelling import Unwritable
 from amr.model.checks import check_choice
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError
+from amr.model.job import is_async
 from amr.model.stores import BlockSink, Source
 from amr.model.urls import is_url, shown
+
+FORMATS = (*LINE_FORMATS, "parquet", "amr")
+_INNER_CODECS = {"parquet": PARQUET_CODECS, "amr": (None, "zst")}
+"""The formats that compress inside the file, and how they can."""
 
 
 @dataclass(frozen=True)
@@ -29,24 +37,57 @@ class Receipt:
     staged_name: str
     schema: bytes = b""
     lost_types: frozenset[str] = frozenset()
+    pieces: tuple["Receipt", ...] | None = None
+    """With `subfolder`, the parts that stand in for this one."""
+
+
+class _Encoder(Protocol):
+    @property
+    def header(self) -> bytes: ...
+
+    def encode(self, pairs: Pairs) -> bytes | memoryview: ...
+
+    def footer(self) -> bytes: ...
 
 
 class Files(BlockSink):
-    """Output to a folder or URL as "text", "jsonl", "csv" or "parquet" parts.
+    """Output to a folder or URL as "text", "jsonl", "csv", "parquet" or "amr" parts.
 
-    `compression` is None, "gz", "bz2", "xz" or "zst". The folder appears whole or not at all.
+    `compression` is None, "gz", "bz2", "xz" or "zst". `key` and `value` name the columns, as in
+    `Result.to_arrow`. `subfolder(key)` names the subfolder of a pair. The folder appears whole or
+    not at all.
     """
 
-    def __init__(self, path: Path, format: str = "text", compression: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        format: str = "text",
+        compression: str | None = None,
+        *,
+        key: Names = "key",
+        value: Names = "value",
+        subfolder: Callable[[Any], object] | None = None,
+    ) -> None:
         self.path = path_text(path)
         self.format = format
         self.compression = codec_named(compression)
+        self.names = ColumnNames(key, value)
+        self.subfolder = subfolder
         self._claimed: Folder | None = None
         self._lost_types: set[str] = set()
         self._report_crc = 0
-        check_choice(format, "format", [*LINE_FORMATS, "parquet"])
-        if format == "parquet" and self.compression not in PARQUET_CODECS:
-            raise UsageError(f'Parquet has no compression={compression!r}. Use "zst" or "gz".')
+        check_choice(format, "format", FORMATS)
+        if format in _INNER_CODECS and self.compression not in _INNER_CODECS[format]:
+            choices = " or ".join(f'"{codec}"' for codec in _INNER_CODECS[format] if codec)
+            title = "Parquet" if format == "parquet" else 'The format "amr"'
+            raise UsageError(f"{title} has no compression={compression!r}. Use {choices}.")
+        if format in ("text", "amr") and not self.names.is_plain:
+            raise UsageError(
+                f"key and value name columns, and the format {format} has none. "
+                'Use format="csv", "jsonl" or "parquet".'
+            )
+        if subfolder is not None and (not callable(subfolder) or is_async(subfolder)):
+            raise UsageError(f"subfolder={subfolder!r:.100} must be a plain function of (key).")
 
     def __str__(self) -> str:
         return shown(self.path)
@@ -75,22 +116,38 @@ class Files(BlockSink):
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Receipt, int]:
         """Stage one part. What `blocks` raises, which may come from user code, passes through."""
         staged_name = f"{part}.attempt-{attempt}"
+        if self.subfolder is None:
+            return self._write_part(part, staged_name, blocks)
+        dealt = by_subfolder(blocks, self.subfolder, self._scratch)
+        written = [
+            self._write_part(f"{name}/{part}", f"{staged_name}-{number}", own)
+            for number, (name, own) in enumerate(dealt)
+        ]
+        pieces = tuple(receipt for receipt, _ in written)
+        return Receipt(part, staged_name, pieces=pieces), sum(size for _, size in written)
+
+    def _write_part(
+        self, part: str, staged_name: str, blocks: Iterable[Pairs]
+    ) -> tuple[Receipt, int]:
         lost: set[str] = set()
 
         def watched() -> Iterator[Pairs]:
             for pairs in filter(len, blocks):
                 yield pairs
                 # Only now: writing has refused a value that holds itself.
-                if not lost:
+                if not lost and self.names.is_plain:
                     lost.update(lost_types(pairs, self.format))
 
         if self.format == "parquet":
             schema, size_bytes = self._write_parquet(staged_name, watched())
             return Receipt(f"{part}.parquet", staged_name, schema, frozenset(lost)), size_bytes
-        suffix = LINE_FORMATS[self.format].suffix + (
-            f".{self.compression}" if self.compression else ""
-        )
-        size_bytes = self._write_lines(staged_name, watched())
+        if self.format == "amr":
+            from amr.formats.saved.layout import PartEncoder  # Few runs need what it imports.
+
+            size_bytes = self._write(staged_name, watched(), PartEncoder(self.compression), None)
+            return Receipt(f"{part}.amr", staged_name), size_bytes
+        suffix = self.lines.suffix + (f".{self.compression}" if self.compression else "")
+        size_bytes = self._write(staged_name, watched(), self.lines, self.compression)
         return Receipt(part + suffix, staged_name, lost_types=frozenset(lost)), size_bytes
 
     def commit(self, receipts: Sequence[Receipt]) -> None:
@@ -99,6 +156,7 @@ class Files(BlockSink):
 
     def finish(self, receipts: Sequence[Receipt], report_json: str) -> None:
         """Publish the parts, the report and, last, `_SUCCESS`."""
+        receipts = [one for r in receipts for one in ([r] if r.pieces is None else r.pieces)]
         self._lost_types = {name for receipt in receipts for name in receipt.lost_types}
         self._report_crc = crc32(report_json.encode())
         try:
@@ -116,8 +174,10 @@ class Files(BlockSink):
 
     def read_back(self) -> Source | str:
         """Return the source of the pairs written, or why the folder does not give them back."""
-        if self.format not in KEPT_TYPES:
-            lacks = 'no types. Write with amr.Files(path, format="jsonl") or "parquet"'
+        if not self.names.is_plain:
+            lacks = f"named columns and no pairs. Read its rows with amr.{self.format}(path)"
+        elif self.format not in (*KEPT_TYPES, "amr"):
+            lacks = 'no types. Write with amr.Files(path, format="amr"), "jsonl" or "parquet"'
         elif self._lost_types:
             lacks = f"no {min(self._lost_types)}. Read its rows with amr.{self.format}(path)"
         else:
@@ -131,6 +191,15 @@ class Files(BlockSink):
             self._claimed.discard()
 
     @property
+    def lines(self) -> LineFormat:
+        """How a format of lines is written."""
+        return replace(LINE_FORMATS[self.format], names=self.names)
+
+    @property
+    def _scratch(self) -> str | None:
+        return next(iter(self.leftovers()), None)
+
+    @property
     def _folder(self) -> Folder:
         if self._claimed is None:
             raise UsageError(f"Call prepare() on {self!r} before writing to it.")
@@ -142,22 +211,25 @@ class Files(BlockSink):
             try:
                 yield
             except Unwritable as error:
-                more = '\nformat="jsonl" takes mixed types, but no bytes, dates or decimals.'
-                more = more if self.format == "parquet" else ""
+                more = '\nformat="amr" takes any pair, for amr.saved to read.'
+                more = more if self.format in KEPT_TYPES else ""
+                if self.format == "parquet" and not error.fits_as_columns:
+                    more += ' "jsonl" takes mixed types, but no bytes, dates or decimals.'
                 raise OutputError(f"Cannot write {self} as {self.format}: {error}{more}") from None
 
-    def _write_lines(self, name: str, blocks: Iterable[Pairs]) -> int:
-        form, opened = LINE_FORMATS[self.format], ExitStack()
+    def _write(self, name: str, blocks: Iterable[Pairs], form: _Encoder, codec: str | None) -> int:
+        opened = ExitStack()
         try:
             with self._writing():
                 file = writer = opened.enter_context(self._folder.open(name, "wb"))
-                if self.compression:
-                    writer = opened.enter_context(compressing(file, self.compression))
+                if codec:
+                    writer = opened.enter_context(cast(BinaryIO, compressing(file, codec)))
                 writer.write(form.header)
             for pairs in blocks:
                 with self._writing():
                     writer.write(form.encode(pairs))
             with self._writing():
+                writer.write(form.footer())
                 if writer is not file:
                     writer.close()
                 size_bytes = file.tell()
@@ -168,7 +240,7 @@ class Files(BlockSink):
                 opened.close()
 
     def _write_parquet(self, name: str, blocks: Iterable[Pairs]) -> tuple[bytes, int]:
-        with closing(ParquetPart(next(iter(self.leftovers()), None))) as held:
+        with closing(ParquetPart(self._scratch, self.names)) as held:
             for pairs in blocks:
                 with self._writing():
                     held.add(pairs)

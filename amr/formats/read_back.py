@@ -46,11 +46,13 @@ class WrittenPairs(BlockSource):
 
     @property
     def _rows(self) -> Source:
+        # Every run imports this file, and few come here.
         from amr.formats.jsonl.source import jsonl
-        from amr.formats.parquet.source import (
-            parquet,  # Every run imports this file; few come here.
-        )
+        from amr.formats.parquet.source import parquet
+        from amr.formats.saved.source import saved
 
+        if self.format == "amr":
+            return saved(self.path)
         return jsonl(self.path) if self.format == "jsonl" else parquet(self.path)
 
     def plan(self, split_bytes: int | None, mappers: int) -> list[Split]:
@@ -65,8 +67,9 @@ class WrittenPairs(BlockSource):
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
         """Yield lists of pairs."""
+        pair_of = itemgetter(0, 1) if self.format == "amr" else itemgetter("key", "value")
         for chunk in self._rows.chunks(split):
-            yield replace(chunk, records=list(map(itemgetter("key", "value"), chunk.records)))
+            yield replace(chunk, records=list(map(pair_of, chunk.records)))
 
     def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
         """Sample a split as its format does."""

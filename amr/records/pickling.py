@@ -229,7 +229,7 @@ class _TokenPickler(pickle.Pickler):
         if isinstance(obj, type) and obj.__module__ != "builtins":
             if obj in _job_tokens:
                 return _class_for, (_job_tokens[obj],)
-            if obj in _received or not _goes_by_name(obj):
+            if obj in _received or not goes_by_name(obj):
                 if obj not in _received:
                     _received[obj] = _definition(obj)
                 return _defined, _received[obj]
@@ -239,9 +239,21 @@ class _TokenPickler(pickle.Pickler):
 
 
 @lru_cache(maxsize=256)
-def _goes_by_name(kind: type) -> bool:
+def goes_by_name(kind: type) -> bool:
+    """Whether any process can import a class."""
     with DriverPickler(io.BytesIO()) as pickler:
         return pickler.reducer_override(kind) is NotImplemented
+
+
+def definition_of(kind: type) -> tuple[str, bytes]:
+    """Return the token by which the driver knows a class, and the pickle of the class."""
+    token, definition, _ = _received.get(kind) or _definition(kind)
+    return _job_tokens.get(kind, token), definition
+
+
+def class_from(token: str, definition: bytes) -> type:
+    """Return the class of a `definition_of`: the very one, if it came from this process."""
+    return _defined(token, definition, None)
 
 
 def _class_for(token: str) -> type:

@@ -94,6 +94,7 @@ def fails(*_):
     ("parts", "phase", "place"),
     [
         ({"map": fails}, "map", "the input, record 1"),
+        ({"map": lambda pair: [1]}, "map", "the input, record 1"),
         ({"map": Unready()}, "map", "setup()"),
         ({"map_batches": fails}, "map", "the input, record 1"),
         ({"partition": fails}, "partition", "key 'a: in failed'"),

@@ -27,7 +27,7 @@ _SIGNATURE = re.compile(
     rb"|(?P<zst>\x28\xb5\x2f\xfd|[P-_]\x2a\x4d\x18)"
     rb"|(?P<office>PK\x03\x04.{26}(?:\[Content_Types\]|_rels/|docProps/|xl/|mimetype)"
     rb"|\xd0\xcf\x11\xe0\xa1\xb1)|(?P<zip>PK\x03\x04|PK\x05\x06)|(?P<tar>.{257}ustar(?:\0|  \0))"
-    rb"|(?P<parquet>PAR1\x15)|(?P<archive>7z\xbc\xaf\x27\x1c|Rar!\x1a\x07)"
+    rb"|(?P<amr>\x89amr\r\n)|(?P<parquet>PAR1\x15)|(?P<archive>7z\xbc\xaf\x27\x1c|Rar!\x1a\x07)"
     rb"|(?P<codec>\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY|\x89LZO\0|\x1f\x9d\x90|LZIP\x01|\]\0\0.\0)"
     rb"|(?P<binary>\x89PNG\r|\xff\xd8\xff|GIF8[79]a.{,8}\0|%PDF-\d\.\d[\r\n]|\x7fELF|\x93NUMPY"
     rb"|\x89HDF|\x80[\x04\x05]\x95)"
@@ -40,6 +40,7 @@ _NOT_TEXT = {
     "archive": "a 7z or RAR archive. Unpack it, and read the folder",
     "office": "a spreadsheet or an office document. Save it as CSV or as text",
     "parquet": "a Parquet file. Read it with amr.parquet(path)",
+    "amr": "in amr's own format. Read it with amr.saved(path), or give the job read=amr.saved",
     "codec": "compressed with a codec that amr lacks. Use gzip, bzip2, xz or zstd",
     "binary": "an image, a PDF or other binary data. Name only the text files, with a glob",
     "table": "an Avro, ORC, Arrow, SQLite or Hadoop sequence file. Read it with an amr.Source",

@@ -51,7 +51,9 @@ class ColumnNames:
             try:
                 arrays.append(array_of(column))
             except Unwritable as error:
-                error.args = (f"in the column {name!r}, {error}{self._hint(name, column)}",)
+                hint = self._hint(name, column)
+                error.args = (f"in the column {name!r}, {error}{hint}",)
+                error.fits_as_columns = bool(hint)
                 raise
         return pa.record_batch(arrays, self.all)
 

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import csv
+import io
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING
 
+from amr.formats.tables.names import KEY_AND_VALUE, ColumnNames
 from amr.formats.text.spelling import (
     Unwritable,
     content,
@@ -24,18 +29,34 @@ _USE_JSON = 'Write with output=amr.Files(path, format="jsonl"), or "parquet" for
 
 @dataclass(frozen=True)
 class LineFormat:
-    """A part's suffix, its first bytes, and the function that gives the bytes of some pairs."""
+    """A format with its columns' names. It gives a part's `header`, lines and `footer`."""
 
     suffix: str
-    header: bytes
-    encode: Callable[[Pairs], memoryview]
+    lines: Callable[[Pairs, ColumnNames], memoryview]
+    names: ColumnNames = KEY_AND_VALUE
+
+    @property
+    def header(self) -> bytes:
+        """The first bytes of a part."""
+        if self.lines is not csv_lines:
+            return b""
+        csv.writer(row := io.StringIO()).writerow(self.names.all)
+        return row.getvalue().removesuffix("\r\n").encode() + b"\n"
+
+    def encode(self, pairs: Pairs) -> memoryview:
+        """Return the bytes of some pairs."""
+        return self.lines(pairs, self.names)
+
+    def footer(self) -> bytes:
+        """Return the last bytes of a part."""
+        return b""
 
 
 class Verbatim(Pairs):
     """Keys that are finished lines, in `large_binary`. Text parts take them without a check."""
 
 
-def text_lines(pairs: Pairs) -> memoryview:
+def text_lines(pairs: Pairs, _: ColumnNames = KEY_AND_VALUE) -> memoryview:
     """Return `key<TAB>value` lines, with the key alone where the value is None."""
     import pyarrow.compute as pc
 
@@ -54,24 +75,33 @@ def text_lines(pairs: Pairs) -> memoryview:
     return content(joined(keys, b"\t", values, b"\n"))
 
 
-def json_lines(pairs: Pairs) -> memoryview:
+def json_lines(pairs: Pairs, names: ColumnNames) -> memoryview:
     """Return a JSON object for each pair."""
-    keys, values = json_texts(pairs.keys), json_texts(pairs.values)
-    return content(joined(b'{"key": ', keys, b', "value": ', values, b"}\n"))
+    pieces: list[pa.Array | bytes] = []
+    for name, column in zip(names.all, names.columns(pairs.keys, pairs.values), strict=True):
+        label = f"{', ' if pieces else '{'}{json.dumps(name, ensure_ascii=False)}: "
+        pieces += [label.encode(), json_texts(column)]
+    return content(joined(*pieces, b"}\n"))
 
 
-def csv_lines(pairs: Pairs) -> memoryview:
+def csv_lines(pairs: Pairs, names: ColumnNames) -> memoryview:
     """Return a row for each pair."""
-    # A bare comma would read as a blank row, so an empty key is always quoted.
-    keys = _csv_fields(plain_texts(pairs.keys).fill_null(b""))
-    values = _csv_fields(plain_texts(pairs.values)).fill_null(b"")
-    return content(joined(keys, b",", values, b"\n"))
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    columns = list(map(plain_texts, names.columns(pairs.keys, pairs.values)))
+    if all(column.null_count for column in columns):
+        # Bare commas would read as a blank row, so the first field of such a row is quoted.
+        is_blank = reduce(pc.and_, map(pc.is_null, columns))
+        columns[0] = pc.if_else(is_blank, pa.scalar(b"", columns[0].type), columns[0])
+    pieces = [piece for column in columns for piece in (_csv_fields(column).fill_null(b""), b",")]
+    return content(joined(*pieces[:-1], b"\n"))
 
 
 LINE_FORMATS = {
-    "text": LineFormat("", b"", text_lines),
-    "jsonl": LineFormat(".jsonl", b"", json_lines),
-    "csv": LineFormat(".csv", b"key,value\n", csv_lines),
+    "text": LineFormat("", text_lines),
+    "jsonl": LineFormat(".jsonl", json_lines),
+    "csv": LineFormat(".csv", csv_lines),
 }
 
 

@@ -29,6 +29,9 @@ _FENCE = os.urandom(8).hex()
 class Unwritable(Exception):
     """A format cannot hold a key or value. The message says which, and what to do instead."""
 
+    fits_as_columns = False
+    """Whether it is a tuple whose items could each have a column."""
+
     def __init__(self, item: object, reason: str, fix: str) -> None:
         import reprlib
 

@@ -132,12 +132,17 @@ class Emitter:
             return TaskError(
                 f"The job has no map, and the record at {where} is not a pair: {error.args[1]}.\n"
                 "Give it a map function, for example: map=lambda line: [(line, 1)]"
-            )
+            ).at(self._phase, where)
+        if error.args[1].startswith("<coroutine") and self._phase == "map":
+            return TaskError(
+                f"{name_of(function)}() returned a coroutine at {where}.\n"
+                "To have it awaited, make the map itself an async def."
+            ).at(self._phase, where)
         return TaskError(
             f"{name_of(function)}() {' '.join(error.args)} at {where}.\n"
             f"A {self._phase} function yields (key, value) pairs, for example: yield word, 1\n"
             "To return them, put them in a list: return [(word, 1)]"
-        )
+        ).at(self._phase, where)
 
     def _resize(self, keys: list[Any], values: list[Any] | Values) -> None:
         pair_bytes = max(rough_size(keys[0]), rough_size(keys[-1]))

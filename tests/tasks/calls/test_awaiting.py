@@ -134,11 +134,13 @@ async def awaits_a_cancelled_task(_):
     ("function", "message"),
     [
         (no_pair, r"no_pair\(\) returned 'text'"),
+        (lambda n: doubled(n), "make the map itself an async def"),
         (exits, "record 1: SystemExit"),
         (awaits_an_exit, "record 1: SystemExit"),
         (awaits_a_cancelled_task, "record 1.*cancelled"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:coroutine .* never awaited")
 def test_odd_endings_are_task_errors(either, function, message):
     with pytest.raises(amr.TaskError, match=message):
         either.run_sync(amr.Job(map=function), [1])

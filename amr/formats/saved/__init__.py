@@ -1,0 +1,1 @@
+"""The "amr" format, which gives any pair back exactly."""
