@@ -4,7 +4,6 @@ A file is opened many times in a run, for its splits, samples and retries, and i
 cut or rotated in between. So the listing notes its version, and every read is checked against that.
 """
 
-import io
 import os
 import stat
 import time
@@ -13,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from errno import ENOENT
 from functools import cached_property
 from typing import BinaryIO, Self, cast
 from zlib import crc32
@@ -33,9 +33,12 @@ _VERSION_FIELDS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class InputFile(ABC):
-    """A file as it was when the run was planned. `name` is its path or URL, without secrets."""
+    """A file as it was when the run was planned. `name` is its path or URL, without secrets.
+
+    It never changes. It is not declared frozen only because that slows a listing by a tenth.
+    """
 
     name: str
     size_bytes: int
@@ -86,7 +89,7 @@ class InputFile(ABC):
             return stored.read(HEAD_BYTES)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class LocalFile(InputFile):
     """A file on a disk. If it only grows, as a log does, it is read up to its planned size."""
 
@@ -96,9 +99,9 @@ class LocalFile(InputFile):
     """Tells a file that has grown from one that was written anew and is longer."""
 
     @classmethod
-    def at(cls, path: str) -> Self:
-        """Return the present version of a file."""
-        status, edges_crc = os.stat(path), None
+    def at(cls, path: str, status: os.stat_result) -> Self:
+        """Return the version of a file that has this status."""
+        edges_crc = None
         size_bytes, is_regular = status.st_size, stat.S_ISREG(status.st_mode)
         # Opening thousands of small files on a cold disk would hold up the start. Old ones seldom
         # grow, so they are left closed, and one that does grow counts as changed.
@@ -118,17 +121,8 @@ class LocalFile(InputFile):
             )
         return cls(path, size_bytes, status.st_ino, status.st_mtime_ns, edges_crc)
 
-    @contextmanager
-    def open(self, seeks: bool = False) -> Iterator[BinaryIO]:
-        with self.reading():
-            try:
-                descriptor = os.open(self.name, os.O_RDONLY)
-            except FileNotFoundError:
-                raise self.changed() from None
-            try:
-                yield cast(BinaryIO, _CheckedReader(self, descriptor))
-            finally:
-                os.close(descriptor)
+    def open(self, seeks: bool = False) -> AbstractContextManager[BinaryIO]:
+        return _CheckedReader(self)
 
     def is_held_by(self, descriptor: int) -> bool:
         """Return whether an open file still starts with this version's bytes."""
@@ -141,23 +135,42 @@ class LocalFile(InputFile):
 
 
 def _edges_crc(descriptor: int, size_bytes: int) -> int:
-    crc = crc32(os.pread(descriptor, min(size_bytes, _EDGE_BYTES), 0))
-    if size_bytes > _EDGE_BYTES:
-        crc = crc32(os.pread(descriptor, _EDGE_BYTES, size_bytes - _EDGE_BYTES), crc)
-    return crc
+    if size_bytes <= 2 * _EDGE_BYTES:
+        return crc32(os.pread(descriptor, size_bytes, 0))
+    first = os.pread(descriptor, _EDGE_BYTES, 0)
+    return crc32(first + os.pread(descriptor, _EDGE_BYTES, size_bytes - _EDGE_BYTES))
 
 
-class _CheckedReader(io.RawIOBase):
+class _CheckedReader:
     """Ends at the planned size, and checks the version after each read."""
 
-    def __init__(self, file: LocalFile, descriptor: int) -> None:
-        self._file, self._descriptor, self._position = file, descriptor, 0
+    closed = False
+
+    def __init__(self, file: LocalFile) -> None:
+        self._file, self._position = file, 0
+
+    def __enter__(self) -> BinaryIO:
+        try:
+            self._descriptor = os.open(self._file.name, os.O_RDONLY)
+        except OSError as error:
+            with self._file.reading():
+                raise self._file.changed() if error.errno == ENOENT else error from None
+        return cast(BinaryIO, self)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.closed = True
+        os.close(self._descriptor)
+        if isinstance(error, Exception):
+            with self._file.reading():
+                raise error
 
     def read(self, size: int = -1) -> bytes:
         left_bytes = self._file.size_bytes - self._position
-        if (size := left_bytes if size < 0 else min(size, left_bytes)) <= 0:
+        if left_bytes <= 0 or not size:
             return b""
-        data = os.pread(self._descriptor, size, self._position)
+        data = os.pread(
+            self._descriptor, size if 0 < size < left_bytes else left_bytes, self._position
+        )
         if not data or not self._file.is_held_by(self._descriptor):
             raise self._file.changed()
         self._position += len(data)
@@ -170,13 +183,8 @@ class _CheckedReader(io.RawIOBase):
     def tell(self) -> int:
         return self._position
 
-    def readable(self) -> bool:
-        return True
 
-    seekable = readable
-
-
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class RemoteFile(InputFile):
     """A file at a URL. Its version is checked when it has been read, so before a task commits."""
 

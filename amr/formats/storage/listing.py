@@ -7,12 +7,16 @@ the name that passes through the fewest links.
 
 import glob
 import heapq
+import os
+import re
+import stat
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from errno import ENAMETOOLONG
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from operator import attrgetter
 
-from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.input_file import InputFile, LocalFile
 from amr.formats.storage.paths import REPORT, SUCCESS, reading
 from amr.formats.storage.store import Store
 from amr.formats.storage.trees import ABSENT, Entry, LocalTree, RemoteTree, Tree
@@ -43,10 +47,23 @@ def list_files(patterns: Iterable[str], syntax: GlobSyntax = _SHELL) -> list[Inp
     """Return the files of each pattern in turn, those of one pattern sorted by path."""
     files: list[InputFile] = []
     for pattern in patterns:
+        if file := _plain_file(pattern):
+            files.append(file)
+            continue
         with reading(pattern):
             tree, named = _named_by(pattern, syntax)
             files += map(tree.file, _files_in(tree, named, pattern))
     return files
+
+
+def _plain_file(path: str) -> InputFile | None:
+    """Spare each of a list of thousands of names the walk, which takes twice as long."""
+    try:
+        if not is_url(path) and stat.S_ISREG((status := os.stat(path)).st_mode):
+            return LocalFile.at(path, status)
+    except (OSError, ValueError):
+        pass  # The walk names the cause.
+    return None
 
 
 def _named_by(pattern: str, syntax: GlobSyntax) -> tuple[Tree, list[Entry]]:
@@ -81,7 +98,7 @@ def _matches(tree: Tree, pattern: str) -> list[Entry]:
     try:
         if fixed is None:
             entry = tree.entry(pattern)
-            return [entry._replace(real=tree.folder(entry.path).real)]
+            return [replace(entry, real=tree.folder(entry.path).real)]
         found = [tree.folder("".join(f"{step}/" for step in steps[:fixed]))]
         tree.children(found[0], deep=steps[fixed] == "**")
     except ABSENT:
@@ -95,12 +112,13 @@ def _matches(tree: Tree, pattern: str) -> list[Entry]:
         elif not glob.has_magic(step):
             found = [entry for folder in folders for entry in tree.named(folder, step)]
         else:
+            fits = re.compile(translate(step)).match
             found = [
                 entry
                 for folder in folders
                 for entry in tree.children(folder)
-                if fnmatchcase(entry.name, step) and (step[0] == "." or not _is_dotted(entry))
-                if not _leads_up(entry, folder)
+                if fits(entry.name) and (step[0] == "." or not _is_dotted(entry))
+                if not (entry.is_folder and _leads_up(entry, folder))
             ]
     return found
 
@@ -110,9 +128,9 @@ def _files_in(tree: Tree, named: list[Entry], pattern: str) -> list[Entry]:
     entries = [*named, *_walk(tree, folders, _is_hidden)]
     tree.check_finished(entries)
     files: dict[str, Entry] = {}
-    for entry in sorted(entries, key=attrgetter("links", "path")):
-        if not entry.is_folder:
-            files.setdefault(entry.real, entry)
+    for entry in entries:
+        if not entry.is_folder and (first := files.setdefault(entry.real, entry)) is not entry:
+            files[entry.real] = min(first, entry, key=attrgetter("links", "path"))
     if not files:
         for held in map(tree.children, entries):
             passed_over = sorted(entry.path for entry in held if _is_hidden(entry))
@@ -128,7 +146,7 @@ def _walk(
     tree: Tree, folders: list[Entry], passes_over: Callable[[Entry], bool]
 ) -> Iterator[Entry]:
     """Yield folders and all that is in them. Each folder is entered once, by the fewest links."""
-    waiting = sorted((folder.links, folder.path, folder) for folder in folders)
+    waiting = sorted((folder.links, folder.path, id(folder), folder) for folder in folders)
     entered = set()
     while waiting:
         folder = heapq.heappop(waiting)[-1]
@@ -137,12 +155,12 @@ def _walk(
         entered.add(folder.real)
         yield folder
         for entry in tree.children(folder, deep=True):
-            if passes_over(entry) or _leads_up(entry, folder):
+            if entry.name[:1] in "._" and passes_over(entry):
                 continue
-            if entry.is_folder:
-                heapq.heappush(waiting, (entry.links, entry.path, entry))
-            else:
+            if not entry.is_folder:
                 yield entry
+            elif not _leads_up(entry, folder):
+                heapq.heappush(waiting, (entry.links, entry.path, id(entry), entry))
 
 
 def _leads_up(entry: Entry, folder: Entry) -> bool:
@@ -156,5 +174,6 @@ def _is_dotted(entry: Entry) -> bool:
 
 def _is_hidden(entry: Entry) -> bool:
     """As in Spark, a folder such as `_day=1` is a partition of a table."""
-    is_partition = entry.is_folder and "=" in entry.name
-    return _is_dotted(entry) or (entry.name.startswith("_") and not is_partition)
+    if entry.name.startswith("_"):
+        return not (entry.is_folder and "=" in entry.name)
+    return _is_dotted(entry)

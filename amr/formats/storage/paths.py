@@ -23,7 +23,10 @@ def path_text(path: Path) -> str:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         what = "A bytes object" if isinstance(path, bytes) else f"{path!r:.80}"
         raise UsageError(f"{what} is not a path. Give a str or a pathlib.Path.")
-    text = os.path.expanduser(_LOCAL_SCHEME.sub("", os.fsdecode(path)))
+    text = os.fsdecode(path)
+    if ":" not in text:
+        return os.path.expanduser(text) if text[0] == "~" else text
+    text = os.path.expanduser(_LOCAL_SCHEME.sub("", text))
     if (cut := _URL_WITH_ONE_SLASH.match(text)) and not os.path.lexists(cut[1]):
         url = shown(re.sub(r"(?<=\w):/(?!/)", "://", text))
         raise UsageError(f"The URL {url} has lost a slash, as in a pathlib.Path. Give it as a str.")

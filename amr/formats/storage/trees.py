@@ -10,7 +10,7 @@ import stat
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from amr.formats.storage.input_file import InputFile, LocalFile, RemoteFile
 from amr.formats.storage.paths import REPORT, SUCCESS
@@ -22,7 +22,8 @@ ABSENT = (FileNotFoundError, NotADirectoryError)
 _FLAT_SCHEMES = ("s3", "s3a", "gs", "gcs", "zip")
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """A file or folder. `real` is its path with links resolved, and `links` counts those."""
 
     path: str
@@ -80,7 +81,6 @@ class LocalTree(Tree):
         return Entry(path, os.path.basename(path.rstrip("/")), True, os.path.realpath(path))
 
     def entry(self, path: str) -> Entry:
-        # A path that is named outright is resolved only if it is a folder: there may be thousands.
         if stat.S_ISDIR(os.stat(path).st_mode):
             return self.folder(path)
         return Entry(path, os.path.basename(path), False, path)
@@ -92,20 +92,24 @@ class LocalTree(Tree):
         except ABSENT:
             return []
         links = folder.links + os.path.islink(entry.path)
-        return [entry._replace(real=os.path.realpath(entry.path), links=links)]
+        return [replace(entry, real=os.path.realpath(entry.path), links=links)]
 
     def file(self, entry: Entry) -> InputFile:
-        return LocalFile.at(entry.path)
+        return LocalFile.at(entry.path, os.stat(entry.path))
 
     def _list(self, folder: Entry, deep: bool) -> dict[str, list[Entry]]:
         above, real_above = os.path.join(folder.path, ""), os.path.join(folder.real, "")
         entries = []
         with os.scandir(folder.path or ".") as listing:
             for found in listing:
-                name, is_link = found.name, found.is_symlink()
-                real = os.path.realpath(above + name) if is_link else real_above + name
-                links = folder.links + is_link
-                entries.append(Entry(above + name, name, _is_folder(found), real, links))
+                name = found.name
+                path = above + name
+                if found.is_symlink():
+                    real = os.path.realpath(path)
+                    entries.append(Entry(path, name, _is_folder(found), real, folder.links + 1))
+                else:
+                    real = real_above + name
+                    entries.append(Entry(path, name, found.is_dir(), real, folder.links))
         return {folder.path: entries}
 
 
