@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from amr.cli.ending import exit_status
 from amr.cli.workspace import workspace
 
-_RUN_JOBS = ("run", "compare", "streaming")
+_RUN_JOBS = ("run", "compare", "streaming", "mrjob")
 ASK_FOR_HELP = {"--help", "-h", "-help", "-info"}
 
 
@@ -31,6 +31,10 @@ def _dispatch(words: list[str]) -> int:
         from amr.cli import streaming
 
         return streaming.main(words[1:])
+    if words[:1] == ["mrjob"]:
+        from amr.cli import mrjob
+
+        return mrjob.main(words[1:])
     from amr.cli.commands import app
     from amr.cli.flags import call
 

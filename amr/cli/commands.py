@@ -171,3 +171,9 @@ def check(
 def streaming() -> None:
     """Run a Hadoop Streaming job, with the command line of Hadoop's jar."""
     raise UsageError("streaming must be the first word. See: amr streaming --help")
+
+
+@app.command(sort_key=7)
+def mrjob() -> None:
+    """Run an unchanged mrjob script."""
+    raise UsageError("mrjob must be the first word. See: amr mrjob --help")

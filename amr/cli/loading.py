@@ -47,7 +47,7 @@ def _users_job(name: str) -> Job:
         if os.path.exists(name):
             raise UsageError(f"{name} is no job. The job comes first, as in: wordcount {name}")
         raise UsageError(f"There is no job {name!r}. {_FORMS}\n{suggest(name, builtins.NAMES)}")
-    members = vars(_module(where))
+    members = vars(load_module(where))
     jobs = {key: job for key, job in members.items() if isinstance(job, Job)}
     if attribute in jobs:
         return jobs[attribute]
@@ -67,7 +67,8 @@ def _users_job(name: str) -> Job:
 
 
 @cache
-def _module(where: str) -> ModuleType:
+def load_module(where: str) -> ModuleType:
+    """Run a file, or import a module, that holds a job."""
     is_file = where.endswith(".py")
     if is_file and not os.path.isfile(where):
         raise UsageError(f"The job file {where} does not exist. {_FORMS}")
