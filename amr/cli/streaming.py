@@ -48,7 +48,7 @@ class Status(IntEnum):
 
 def main(argv: list[str]) -> int:
     """Run the job that the arguments after `streaming` describe, and return the exit status."""
-    hadoop, own = _sorted_out(argv)
+    hadoop, own = _split_arguments(argv)
     if not argv or ASK_FOR_HELP.intersection(own):
         print(_HELP)
         return int(Status.DONE if argv else Status.FAILED)
@@ -82,7 +82,7 @@ def main(argv: list[str]) -> int:
     return int(Status.DONE)
 
 
-def _sorted_out(argv: list[str]) -> tuple[list[str], list[str]]:
+def _split_arguments(argv: list[str]) -> tuple[list[str], list[str]]:
     """Return Hadoop's arguments and amr's. A word that is no flag goes with the one before it."""
     hadoop: list[str] = []
     own: list[str] = []

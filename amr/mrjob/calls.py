@@ -33,7 +33,7 @@ from amr.mrjob.isolation import Sandbox, sandbox
 from amr.mrjob.lines import Block
 from amr.mrjob.protocols import Pair, Read
 from amr.records.arrays import join, used_bytes
-from amr.streaming.process.pipes import Misbehaved, Pipes
+from amr.streaming.process.pipes import ScriptFailed, Pipes
 from amr.streaming.process.reporter import Reporter
 from amr.streaming.process.script import task_scope
 from amr.tasks.failures import blaming, short
@@ -207,7 +207,7 @@ def _piped(
                 words, stdin=stdin, stdout=stdout, stderr=stderr, cwd=box.folder, env=box.environ()
             )
         except OSError as error:
-            raise Misbehaved(f"cannot start: {error.strerror}") from None
+            raise ScriptFailed(f"cannot start: {error.strerror}") from None
 
     with closing(Pipes(feed, reporter.read)) as pipes:
         try:
@@ -225,10 +225,10 @@ def _piped(
             status = pipes.process.returncode
             # The shell gives 126 and 127 for a command that it cannot start.
             if status and (substep.command or status in (126, 127)):
-                raise Misbehaved(f"exited with status {status}")
+                raise ScriptFailed(f"exited with status {status}")
             pipes.unread_bytes()  # Whatever feeds the command runs to its end.
-        except Misbehaved as error:
-            raise TaskError(f"{name} {error}.\n{reporter.last_words()}") from error
+        except ScriptFailed as error:
+            raise TaskError(f"{name} {error}.\n{reporter.summary()}") from error
 
 
 def _copied_input(blocks: Iterator[Block], box: Sandbox) -> list[str]:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
 from itertools import chain, groupby, islice
-from operator import itemgetter
-from typing import Any
+from operator import add, itemgetter
 
 from amr.formats.text.spelling import holds_any, plain_texts
 from amr.model.columns import Pairs
@@ -25,7 +25,7 @@ _Values = Iterable[bytes]
 
 @dataclass(frozen=True)
 class _Kind:
-    """`merge` gives fewer values that mean the same, and `report` turns those into the result."""
+    """One aggregator. `merge` is its combiner, and `report` turns merged values into the result."""
 
     merge: Callable[[_Values], list[bytes]]
     report: Callable[[list[bytes]], bytes] = itemgetter(0)
@@ -41,6 +41,11 @@ def java_double(number: float) -> bytes:
     return f"{digits if '.' in digits else digits + '.0'}E{int(exponent)}".encode()
 
 
+def _java_sum(numbers: Iterable[float]) -> float:
+    """Add from left to right, as Java does. Since Python 3.12, `sum` corrects for rounding."""
+    return reduce(add, numbers, 0.0)
+
+
 def _tally(values: _Values) -> list[bytes]:
     counts: Counter[bytes] = Counter()
     for value in values:
@@ -52,7 +57,7 @@ def _tally(values: _Values) -> list[bytes]:
 def _histogram(tallies: list[bytes]) -> bytes:
     counts = sorted(int(tally.rpartition(b"\t")[2]) for tally in tallies)
     mean = sum(counts) / len(counts)
-    deviation = math.sqrt(sum((count - mean) * (count - mean) for count in counts) / len(counts))
+    deviation = math.sqrt(_java_sum((n - mean) * (n - mean) for n in counts) / len(counts))
     whole = len(counts), counts[0], statistics.median_high(counts), counts[-1]
     return b"%d\t%d\t%d\t%d\t%s\t%s" % (*whole, java_double(mean), java_double(deviation))
 
@@ -61,7 +66,7 @@ _KINDS = {
     "LongValueSum": _Kind(lambda values: [b"%d" % sum(map(int, values))]),
     "LongValueMax": _Kind(lambda values: [b"%d" % max(map(int, values))]),
     "LongValueMin": _Kind(lambda values: [b"%d" % min(map(int, values))]),
-    "DoubleValueSum": _Kind(lambda values: [java_double(sum(map(float, values)))]),
+    "DoubleValueSum": _Kind(lambda values: [java_double(_java_sum(map(float, values)))]),
     "StringValueMax": _Kind(lambda values: [max(values)]),
     "StringValueMin": _Kind(lambda values: [min(values)]),
     "UniqValueCount": _Kind(lambda values: sorted(set(values)), lambda items: b"%d" % len(items)),
@@ -78,7 +83,7 @@ class Aggregate(BlockReducer):
 
     def reduce_sorted(self, blocks: Iterator[Pairs]) -> Iterator[Pairs]:
         """Yield a result, or the merged values, for each key."""
-        pairs = self._pairs(chain.from_iterable(map(_with_short_sums, blocks)))
+        pairs = self._pairs(chain.from_iterable(map(_with_partial_sums, blocks)))
         while block := list(islice(pairs, _PAIRS_PER_BLOCK)):
             yield Pairs(*map(list, zip(*block, strict=True)))
 
@@ -102,15 +107,15 @@ class Aggregate(BlockReducer):
                 yield name, kind.report(merged)
 
 
-def _with_short_sums(pairs: Pairs) -> Pairs:
-    """Add up a block that holds only LongValueSum, the usual case, before Python walks it."""
+def _with_partial_sums(pairs: Pairs) -> Pairs:
+    """Add up each key's values with NumPy if a block holds only LongValueSum, the usual case."""
     import numpy as np
     import pyarrow as pa
     import pyarrow.compute as pc
 
     from amr.records.keys.ordering import starts_of
 
-    keys: Any = plain_texts(pairs.keys)
+    keys = plain_texts(pairs.keys)
     values = plain_texts(pairs.values).fill_null(b"")
     if (
         pc.all(pc.starts_with(keys, "LongValueSum:")).as_py()

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from subprocess import SubprocessError
-from typing import Any
 
 from amr.model.checks import suggest
 from amr.model.errors import UsageError
@@ -50,7 +49,7 @@ class Submission:
     job: Job
     source: HadoopInput
     output: Parts | None
-    options: dict[str, Any]
+    options: dict[str, object]
 
 
 def from_args(argv: Sequence[str]) -> Submission:
@@ -59,10 +58,11 @@ def from_args(argv: Sequence[str]) -> Submission:
         raise UsageError("from_args takes a list of arguments: use shlex.split(command).")
     flags = _flags([os.fspath(word) for word in argv])
     single = {flag: flags[flag][0] for flag in _SINGLE if flag in flags}
-    if not (paths := [path for given in flags["-input"] for path in comma_separated(given)]):
-        raise UsageError("The job has no input: add -input PATH.")
     given = _properties(flags, single)
     properties = Properties(given)
+    inputs = map(properties.expand, flags["-input"])  # Hadoop keeps its paths in properties too.
+    if not (paths := [path for listed in inputs for path in comma_separated(listed)]):
+        raise UsageError("The job has no input: add -input PATH.")
     options = _options(properties)
     has_reducers = single.get("-reducer") != "NONE"
     built = job(
@@ -140,14 +140,15 @@ def _properties(flags: defaultdict[str, list[str]], single: dict[str, str]) -> d
         settings.append(("mapreduce.job.reduces", count))
     given: dict[str, str] = {}
     for name, value in settings:
-        given.pop(name, None)  # A name that is set again moves past its other spelling.
+        given.pop(name, None)  # Keep the order of the last settings, for old and new names.
         given[name] = value
     return given
 
 
-def _options(properties: Properties) -> dict[str, Any]:
+def _options(properties: Properties) -> dict[str, object]:
     # Scripts that were written for Hadoop may count on their combiner running in every map task.
-    options = {"reducers": properties.number("mapreduce.job.reduces", 1), "combine": "task"}
+    options: dict[str, object] = {"combine": "task"}
+    options["reducers"] = properties.number("mapreduce.job.reduces", 1)
     if "mapreduce.task.timeout" in properties:
         timeout_ms = properties.number("mapreduce.task.timeout", 0)
         options["task_timeout"] = timeout_ms / 1000 or _NO_TIMEOUT_S
@@ -171,4 +172,5 @@ def _output(
     if "-output" not in single:
         return None
     separator = properties.values.get("mapreduce.output.textoutputformat.separator", "\t")
-    return Parts(single["-output"], os.fsencode(separator), compression, "-lazyOutput" in flags)
+    folder = properties.expand(single["-output"])
+    return Parts(folder, os.fsencode(separator), compression, "-lazyOutput" in flags)

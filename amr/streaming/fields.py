@@ -1,7 +1,5 @@
 """Finds lines and fields in blocks of bytes, with no Python per line."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
@@ -38,9 +36,9 @@ class Lines:
         return ends
 
 
-def cut(data: Any, starts: Numbers, ends: Numbers) -> Array:
-    """Return these stretches of bytes, which must be in order and must not overlap."""
-    # Every second string of this array is a stretch, and the others are the gaps between them.
+def cut(data: bytes | Numbers, starts: Numbers, ends: Numbers) -> Array:
+    """Return these slices of the bytes, which must be in order and must not overlap."""
+    # Every second string of this array is a slice, and the others are the gaps between them.
     edges = np.zeros(2 * len(starts) + 1, np.int64)
     edges[1::2], edges[2::2] = starts, ends
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
@@ -50,7 +48,7 @@ def cut(data: Any, starts: Numbers, ends: Numbers) -> Array:
 def keys_and_values(
     data: bytes, separator: bytes, key_fields: int, fewer_fields: int | None = None
 ) -> tuple[Array, Array]:
-    """Cut lines after `key_fields` fields. Short ones are all key, or cut at `fewer_fields`."""
+    """Cut lines after `key_fields` fields. A shorter line is all key, or cut at `fewer_fields`."""
     lines = Lines(data, separator)
     fields: int | Numbers = key_fields
     if fewer_fields is not None:

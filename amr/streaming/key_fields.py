@@ -7,7 +7,7 @@ any script sees them. Keys that tie stay apart, as they do in Hadoop.
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +54,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class KeyFields:
-    """The stretches of a key that some `-k` options pick."""
+    """The parts of a key that some `-k` options pick."""
 
     specs: tuple[Spec, ...]
     separator: bytes
@@ -77,9 +77,10 @@ class KeyFields:
         return cls(tuple(specs), properties.separator("mapreduce.map.output.key.field.separator"))
 
     def pick(self, keys: Array) -> list[tuple[Array, Numbers]]:
-        """Return, for each spec, its bytes of each key, and a byte that ranks keys that fall short.
+        """Return, for each spec, the bytes that it picks from each key, and a rank for each key.
 
-        That is 0 past the key's end. Next, as in Hadoop, come stretches of negative length.
+        Ranks give Hadoop's order to keys from which nothing is picked: 0 if the spec starts past
+        the key's end, 1 to 254 if it ends before it starts, and 255 for all other keys.
         """
         lines = Lines(bytes(lines_of(keys)), self.separator)
 
@@ -155,15 +156,15 @@ def _number_ranks(texts: Array) -> Array:
     """Rank by sign, count of whole digits, and digits. As in Hadoop, 01 comes just before 1."""
     distinct = pc.dictionary_encode(texts)
     minus, zeros, whole, dot, part = pc.extract_regex(distinct.dictionary, _NUMBER).flatten()
-    is_zero = ~_filled(whole) & ~_filled(part)
-    is_negative = _filled(minus) & ~is_zero
-    is_padded = _filled(zeros) & _filled(whole) & ~_filled(dot) & ~is_negative
+    is_zero = ~_not_empty(whole) & ~_not_empty(part)
+    is_negative = _not_empty(minus) & ~is_zero
+    is_padded = _not_empty(zeros) & _not_empty(whole) & ~_not_empty(dot) & ~is_negative
     sizes = join(_lengths(whole), whole, part, _bytes(~is_padded))
     ranks = join(_bytes(~is_negative), _inverted(sizes, is_negative))
     return take(ranks, distinct.indices)
 
 
-def _filled(texts: Array) -> Numbers:
+def _not_empty(texts: Array) -> Numbers:
     return np.diff(offsets_of(texts)) > 0
 
 
@@ -176,8 +177,8 @@ def _lengths(texts: Array) -> Array:
     return binary_from(np.full(len(texts), _LENGTH.itemsize), lengths.view(np.uint8))
 
 
-def _inverted(texts: Array, rows: Any) -> Array:
-    """Reverse the order of these rows, none of which may be the start of another."""
+def _inverted(texts: Array, rows: bool | Numbers) -> Array:
+    """Flip the bits of these rows, so that they sort in reverse. None may be another's prefix."""
     lengths = np.diff(offsets_of(texts))
     masks = np.broadcast_to(rows, len(texts)) * np.uint8(0xFF)
     return binary_from(lengths, used_bytes(texts) ^ np.repeat(masks, lengths))

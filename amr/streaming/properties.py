@@ -1,8 +1,14 @@
-"""Hadoop's job properties: their old names, their types, and those that amr refuses."""
+"""Hadoop's job properties: their old names, their types, and those that amr refuses.
 
+Values are what a Hadoop task would read. An empty one is unset, because it does not survive the
+job.xml in which Hadoop sends it, and `${name}` stands for the value of another property.
+"""
+
+import getpass
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from tempfile import gettempdir
 
 from amr.model.errors import UsageError
 
@@ -59,7 +65,7 @@ _REFUSED = {
     r"mapreduce\.(map|reduce)\.(failures\.maxpercent|skip\.max(records|groups))": (
         "Let the script pass over the records that it cannot handle"
     ),
-    r"(mapreduce\.job\.cache\.|mapred\.cache\.|tmp)(files|archives)": ("Use -files"),
+    r"(mapreduce\.job\.cache\.|mapred\.cache\.|tmp)(files|archives)": "Use -files",
     r"mapred\.(mapper|reducer|combiner|map\.runner|(in|out)put\.format)\.class": _USE_FLAGS,
     r"mapreduce\.job\.(map|reduce|combine|partitioner|inputformat|outputformat)\.class": _USE_FLAGS,
     r"stream\.(\w+\.streamprocessor|recordreader\..*|.*\.(writer|reader|resolver)\.class)": (
@@ -69,19 +75,33 @@ _REFUSED = {
     r"aggregate\.max\.num\.unique\.values": "Leave it out: amr counts all the values",
     r"fs\.defaultFS": "Give whole URLs to -input and -output",
 }
-_HARMLESS = re.compile(r"|0|local|file:/*")
+_HARMLESS = re.compile(r"0|local|file:/*")
+
+_VARIABLE = re.compile(r"\$\{([^}$ ]+)\}")
+_FROM_ENVIRONMENT = re.compile(r"env\.(.+?)(?:(:?-)(.*))?")
+_MOST_SUBSTITUTIONS = 100
+_JAVA_PROPERTIES: dict[str, Callable[[], str]] = {
+    "user.name": getpass.getuser,
+    "user.home": lambda: os.path.expanduser("~"),
+    "user.dir": os.getcwd,
+    "java.io.tmpdir": gettempdir,
+    "file.separator": lambda: os.sep,
+    "path.separator": lambda: os.pathsep,
+    "line.separator": lambda: os.linesep,
+}
 
 
 class Properties:
     """A job's properties, under their current names. Of two spellings, the later one wins."""
 
     def __init__(self, given: Mapping[str, object]) -> None:
-        self.values: dict[str, str] = {}
+        self.unexpanded: dict[str, str] = {}
         self._as_typed: dict[str, str] = {}
         for typed, value in given.items():
             name = _NEW_NAMES.get(typed, typed)
             self._as_typed[name] = typed
-            self.values[name] = str(value).lower() if isinstance(value, bool) else str(value)
+            self.unexpanded[name] = str(value).lower() if isinstance(value, bool) else str(value)
+        self.values = {name: self.expand(text) for name, text in self.unexpanded.items() if text}
         for name, value in self.values.items():
             for pattern, fix in _REFUSED.items():
                 if re.fullmatch(pattern, name) and not _HARMLESS.fullmatch(value):
@@ -89,6 +109,31 @@ class Properties:
 
     def __contains__(self, name: str) -> bool:
         return name in self.values
+
+    def expand(self, text: str) -> str:
+        """Replace each `${name}` from the left. Like Hadoop, stop at a name that has no value."""
+        expanded = text
+        for _ in range(_MOST_SUBSTITUTIONS):
+            match = _VARIABLE.search(expanded)
+            if not match or (value := self._variable(match[1])) is None:
+                return expanded
+            if match[0] in value:
+                return text
+            expanded = expanded.replace(match[0], value, 1)
+        raise UsageError(
+            f"{text!r:.200} needs {_MOST_SUBSTITUTIONS} or more substitutions of ${{name}}. "
+            "Look for properties that refer to each other."
+        )
+
+    def _variable(self, name: str) -> str | None:
+        if name in _JAVA_PROPERTIES:
+            return _JAVA_PROPERTIES[name]()
+        if match := _FROM_ENVIRONMENT.fullmatch(name):
+            variable, operator, default = match.groups()
+            value = os.environ.get(variable, default)
+            if value is not None:
+                return default if operator == ":-" and not value else value
+        return self.unexpanded.get(_NEW_NAMES.get(name, name)) or None
 
     def text(self, name: str, default: str = "") -> str:
         """Return a property without the spaces around it."""

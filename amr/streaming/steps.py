@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from amr.formats.text.spelling import plain_texts
 from amr.model.columns import Pairs
@@ -16,6 +16,8 @@ from amr.streaming.process.script import Script, task_scope
 from amr.streaming.wire import Wire, lines_of
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from amr.streaming.key_fields import KeyOrder
 
 
@@ -27,7 +29,7 @@ class StreamMapper(BlockMapper):
     stdin: Wire
     stdout: Wire
     ignore_key: bool | None
-    """Whether the script gets values alone. None leaves out just the offsets of lines."""
+    """Whether the script gets values alone. With None, a key is left out if it is an offset."""
     order: KeyOrder | None
 
     def map_split(self, batches: Iterator[Chunk]) -> Iterator[Pairs]:
@@ -41,7 +43,7 @@ class StreamMapper(BlockMapper):
         for pairs in blocks:
             yield Pairs(order.encode(pairs.keys), pairs.values) if order else pairs
 
-    def _lines(self, batch: Any) -> Any:
+    def _lines(self, batch: pa.RecordBatch) -> memoryview:
         names = batch.schema.names
         if self.ignore_key or len(names) == 1 or (self.ignore_key is None and "line" in names):
             return lines_of(batch.column(len(names) - 1))
@@ -88,7 +90,7 @@ class InKeyOrder(BlockReducer):
             yield Pairs(self.order.encode(pairs.keys), pairs.values) if self.combines else pairs
 
 
-def _pairs_of(batch: Any) -> Pairs:
+def _pairs_of(batch: pa.RecordBatch) -> Pairs:
     names = batch.schema.names
     if names == ["offset", "line"]:
         return Pairs(batch["offset"], plain_texts(batch["line"]))

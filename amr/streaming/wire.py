@@ -1,7 +1,7 @@
-"""How pairs are spelled as lines on one of a script's pipes."""
+"""How pairs are written as lines, and read back, on one of a script's pipes."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from amr.formats.text.spelling import content, joined, plain_texts
 from amr.model.columns import Column, Pairs
@@ -30,8 +30,8 @@ class Wire:
             kind == "keyonlytext",
         )
 
-    def spell(self, pairs: Pairs, end: bytes = b"") -> Any:
-        """Return a line for each pair, as a column. A value of None takes its separator with it."""
+    def spell(self, pairs: Pairs, end: bytes = b"") -> Column:
+        """Return a line for each pair, as a column. A value of None gets no separator."""
         keys, values = plain_texts(pairs.keys).fill_null(b""), plain_texts(pairs.values)
         if self.key_only or values.null_count == len(values):
             return joined(keys, end)
@@ -39,7 +39,7 @@ class Wire:
             return joined(keys, joined(self.separator, values).fill_null(b""), end)
         return joined(keys, self.separator, values, end)
 
-    def write(self, pairs: Pairs) -> Any:
+    def write(self, pairs: Pairs) -> memoryview:
         """Return the bytes that a script reads."""
         return content(self.spell(pairs, b"\n"))
 
@@ -52,6 +52,6 @@ class Wire:
         return Pairs(*keys_and_values(data, self.separator, self.key_fields, self.fewer_fields))
 
 
-def lines_of(column: Column) -> Any:
+def lines_of(column: Column) -> memoryview:
     """Return the bytes of a column with a line end after each item."""
     return content(joined(plain_texts(column).fill_null(b""), b"\n"))

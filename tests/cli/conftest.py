@@ -10,7 +10,7 @@ from amr.cli import loading, main
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])
-    loading._module.cache_clear()
+    loading.load_module.cache_clear()
     Path("in.txt").write_text("a b\nb c\n")
     return tmp_path
 

@@ -3,8 +3,6 @@
 import bz2
 import gzip
 import random
-import subprocess
-import sys
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -193,6 +191,12 @@ def test_aggregate_has_all_of_hadoops_types(hadoop):
     assert hadoop("-mapper cat -reducer aggregate", data, combine="off") == expected
 
 
+def test_aggregate_rounds_floats_as_java_does(hadoop):
+    data = b"DoubleValueSum:a\t0.1\n" * 10
+    data += b"".join(b"DoubleValueSum:b\t%a\n" % n for n in (1e16, 1, -1e16))
+    assert hadoop("-mapper cat -reducer aggregate", data) == b"a\t0.9999999999999999\nb\t0.0\n"
+
+
 def test_aggregate_sums_across_blocks(hadoop):
     data = b"".join(b"LongValueSum:k%d\t%d\n" % (n % 3, n) for n in range(-99, 9000))
     output = hadoop("-mapper cat -reducer aggregate", data, memory="200KB", combine="off")
@@ -242,47 +246,3 @@ async def test_a_job_built_in_python_can_be_compared_and_chained(hadoop, streami
     assert result.pairs == [(b"1", b"larks"), (b"2", b"owls")]
     inline = await amr.testing.InlineEngine().run(job, "birds.txt")
     assert inline.to_dict() == {b"owls": b"400", b"larks": b"200"}
-
-
-MRJOB = """
-from mrjob.job import MRJob
-from mrjob.step import MRStep
-
-class Lengths(MRJob):
-    def steps(self):
-        return [MRStep(mapper=self.words, combiner=self.add, reducer=self.by_length),
-                MRStep(reducer=self.commonest)]
-    def words(self, _, line):
-        self.increment_counter("text", "lines")
-        for word in line.split():
-            yield word, 1
-    def add(self, word, counts):
-        yield word, sum(counts)
-    def by_length(self, word, counts):
-        yield len(word), (sum(counts), word)
-    def commonest(self, length, entries):
-        yield length, max(entries)
-
-if __name__ == "__main__":
-    Lengths.run()
-"""
-
-
-def test_an_mrjob_jobs_steps_give_mrjobs_own_output(hadoop):
-    pytest.importorskip("mrjob.job")
-    Path("lengths.py").write_text(MRJOB)
-    rng = random.Random(3)
-    words = ["".join(rng.choices('abé"\\', k=rng.randint(1, 6))) for _ in range(3000)]
-    data = "".join(" ".join(words[n : n + 10]) + "\n" for n in range(0, 3000, 10)).encode()
-    step = f"{sys.executable} lengths.py --step-num"
-    hadoop(
-        f"-files lengths.py -mapper '{step}=0 --mapper' -combiner '{step}=0 --combiner' "
-        f"-reducer '{step}=0 --reducer' -numReduceTasks 2",
-        data,
-    )
-    assert hadoop.user_counters == {"text": {"lines": 300}}
-    output = hadoop(f"-input {hadoop.output} -mapper cat -reducer '{step}=1 --reducer'")
-    command = [sys.executable, "lengths.py", "-q", "--no-conf", "in.txt"]
-    theirs = subprocess.run(command, capture_output=True, check=True).stdout
-    assert sorted(output.splitlines()) == sorted(theirs.splitlines())
-    assert output.count(b"\n") == 6

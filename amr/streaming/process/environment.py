@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from string import Template
@@ -21,7 +22,7 @@ def task_environment(
     side = "map" if kind == "map" else "reduce"
     job_id = properties.text("mapreduce.job.id")
     task_id = f"{job_id.removeprefix('job_')}_{side[0]}_{int(number):06d}"
-    values = properties.values | {
+    values = properties.unexpanded | {
         "mapreduce.job.reduces": str(scope.stage.options.reducers),
         "mapreduce.job.local.dir": str(home / "tmp"),
         "mapreduce.task.partition": number,
@@ -38,18 +39,28 @@ def task_environment(
             getattr(scope.split and scope.split.part, "start", 0)
         )
         values["mapreduce.map.input.length"] = str(scope.split.size_bytes if scope.split else 0)
+    properties = Properties(values)  # A `${name}` may refer to one of the task's own properties.
+    values = dict(properties.values)
     values |= {old: values[new] for new, old in OLD_NAMES.items() if new in values}
     limit = properties.number("stream.jobconf.truncate.limit", -1, -1)
     exported = {
         re.sub(r"[^A-Za-z0-9]", "_", name): value[: None if limit < 0 else limit]
         for name, value in values.items()
     }
-    inherited = dict(os.environ)
-    for setting in properties.text(
-        f"mapreduce.{side}.env", values.get("mapred.child.env", "")
-    ).split(","):
-        name, _, value = setting.strip().partition("=")
-        if name:
-            inherited[name] = Template(value).safe_substitute(inherited)
+    given = {name: properties.expand(value) for name, value in cmdenv.items()}
     fixed = {"TMPDIR": str(home / "tmp"), "PWD": str(home / "work"), "HADOOP_ROOT_LOGGER": ""}
-    return inherited | exported | dict(cmdenv) | fixed
+    return _inherited(properties, f"mapreduce.{side}.env") | exported | given | fixed
+
+
+def _inherited(properties: Properties, name: str) -> dict[str, str]:
+    """Return our own environment, with the variables of `name=A=b,C=d` and of `name.A=b` on top."""
+    listed = properties.text(name, properties.text("mapred.child.env"))
+    settings = dict(re.findall(r"(?:^|,)\s*(\w+)=([^,]*)", listed))
+    for key, value in properties.values.items():
+        if key.startswith(f"{name}."):
+            settings[key.removeprefix(f"{name}.")] = value
+    environment = dict(os.environ)
+    for variable, value in settings.items():
+        # As in a shell, a $VARIABLE that is not set is empty.
+        environment[variable] = Template(value).safe_substitute(defaultdict(str, environment))
+    return environment

@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from subprocess import Popen, SubprocessError, TimeoutExpired
-from typing import Any
 
 from amr.formats.text.blocks import after_last_line
 from amr.formats.text.limits import MOST_RECORD_BYTES
@@ -23,19 +22,19 @@ from amr.model.context import beat
 _MOST_IDLE_STDERR_BYTES = 256 << 20
 _PIPE_BYTES = 1 << 20
 _BLOCK_BYTES = 1 << 19
-_TRICKLE_BYTES = 1 << 15
-_NAP_S = 0.001
+_SMALL_READ_BYTES = 1 << 15
+_PAUSE_S = 0.001
 _TICK_S = 0.05
 
 
-class Misbehaved(SubprocessError):
+class ScriptFailed(SubprocessError):
     """A script failed. The message ends a sentence that starts with the script's name."""
 
 
 class Pipes:
     """Call `start`, read `output` to its end, and ask for the `unread_bytes`."""
 
-    def __init__(self, feed: Iterator[Any], on_stderr: Callable[[bytes], None]) -> None:
+    def __init__(self, feed: Iterator[memoryview], on_stderr: Callable[[bytes], None]) -> None:
         self._feed = feed
         self._on_stderr = on_stderr
         self._unsent = memoryview(b"")
@@ -77,7 +76,7 @@ class Pipes:
                 del held[:cut]
                 yield whole[:cut]
             elif len(held) > MOST_RECORD_BYTES:
-                raise Misbehaved(f"printed a line of more than {MOST_RECORD_BYTES >> 20} MiB")
+                raise ScriptFailed(f"printed a line of more than {MOST_RECORD_BYTES >> 20} MiB")
             wanted_bytes = _BLOCK_BYTES if cut else min(2 * len(held), MOST_RECORD_BYTES + 1)
         if held:
             yield bytes(held)
@@ -90,7 +89,7 @@ class Pipes:
         quiet_s, idle_stderr_bytes, was_waiting = 0.0, 0, 0
         tick_s = min(_TICK_S, timeout_s / 10)
         while self._stdout in self._open or self.process.poll() is None:
-            # The engine must not take the worker for stalled: only this loop can say why it is.
+            # Tell the engine that the task is alive: this loop reports a stalled script itself.
             beat()
             self._refill()
             began_s = time.monotonic()
@@ -102,17 +101,17 @@ class Pipes:
                 self._on_stderr(logged)
             waiting = self._waiting(self._their_stdin)
             worked, was_waiting = sent or data or waiting != was_waiting, waiting
-            if ready and not sent and 0 < len(data) + len(logged) < _TRICKLE_BYTES:
-                time.sleep(_NAP_S)  # Waking for each small write would cost more than the script.
+            if ready and not sent and 0 < len(data) + len(logged) < _SMALL_READ_BYTES:
+                time.sleep(_PAUSE_S)  # Waking for each small write would cost more than the script.
             quiet_s = 0 if worked or logged else quiet_s + min(time.monotonic() - began_s, 1)
             idle_stderr_bytes = 0 if worked else idle_stderr_bytes + len(logged)
             if quiet_s > timeout_s:
-                raise Misbehaved(
+                raise ScriptFailed(
                     f"stalled: it read and printed nothing for {timeout_s:g} s. To wait longer, "
                     "raise mapreduce.task.timeout, or print reporter:status: lines to stderr"
                 )
             if idle_stderr_bytes > _MOST_IDLE_STDERR_BYTES:
-                raise Misbehaved(
+                raise ScriptFailed(
                     f"flooded stderr: it wrote {_MOST_IDLE_STDERR_BYTES >> 20} MiB there "
                     "without reading input or printing output"
                 )
@@ -128,7 +127,7 @@ class Pipes:
         ready = {end for end, _ in self._poll.poll(0)}
         if not ready:
             with suppress(TimeoutExpired):
-                self.process.wait(5 * _NAP_S)
+                self.process.wait(5 * _PAUSE_S)
         return ready
 
     def _refill(self) -> None:
@@ -155,7 +154,7 @@ class Pipes:
         ends = os.pipe()
         self._open.update(ends)
         if sys.platform == "linux":
-            # Past the user's quota of pipe memory, the default size serves.
+            # Past the user's quota of pipe memory, the default size is kept.
             with suppress(OSError):
                 fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         return ends

@@ -23,31 +23,31 @@ class Reporter:
         self._task = task
         self._prefix = prefix
         self._counts = counts
-        self._unended = self._tail = b""
+        self._partial_line = self._tail = b""
         self._shown_bytes = 0
         self._status = self._shown_status = ""
         self._status_due_s = 0.0
 
     def read(self, data: bytes) -> None:
         """Take the next bytes."""
-        data = self._unended + data
+        data = self._partial_line + data
         cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if len(data) - cut > _MOST_LINE_BYTES:
             cut = len(data)
-        self._unended = data[cut:]
+        self._partial_line = data[cut:]
         self._take(data[:cut])
         if time.monotonic() > self._status_due_s:
             self._show_status()
 
     def close(self) -> None:
         """Take the last line, which may have no end."""
-        self._take(self._unended)
-        self._unended = b""
+        self._take(self._partial_line)
+        self._partial_line = b""
         self._show_status()
 
-    def last_words(self) -> str:
+    def summary(self) -> str:
         """Return the last status and the end of the log, for an error message."""
-        tail = (self._tail + self._unended)[-_TAIL_BYTES:].decode(errors="replace")
+        tail = (self._tail + self._partial_line)[-_TAIL_BYTES:].decode(errors="replace")
         lines = "".join(f"\n  {line}" for line in tail.splitlines()[-_TAIL_LINES:])
         status = f"Its last status: {self._status}\n" if self._status else ""
         return status + (
@@ -59,26 +59,26 @@ class Reporter:
             lines = data.splitlines()
             # Scripts count once per record, so nearly all lines are repeats.
             repeats = Counter(lines)
-            obeyed = {line for line, times in repeats.items() if self._obey(line, times)}
+            applied = {line for line, times in repeats.items() if self._apply(line, times)}
             status = self._prefix + b"status:"
-            if self._counts and any(line.startswith(status) for line in obeyed):
+            if self._counts and any(line.startswith(status) for line in applied):
                 last = next(line for line in reversed(lines) if line.startswith(status))
                 self._status = last[len(status) :].strip().decode(errors="replace")[:200]
-            logged = [] if len(obeyed) == len(repeats) else lines
-            data = b"".join(line + b"\n" for line in logged if line not in obeyed)
+            logged = [] if len(applied) == len(repeats) else lines
+            data = b"".join(line + b"\n" for line in logged if line not in applied)
         self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         if data and (room := _MOST_SHOWN_BYTES - self._shown_bytes) >= 0:
             self._shown_bytes += len(data)
             cut = ["(the rest of this script's stderr is not shown)"] if len(data) > room else []
             self._show(data[:room].decode(errors="replace").splitlines() + cut)
 
-    def _obey(self, line: bytes, times: int) -> bool:
+    def _apply(self, line: bytes, times: int) -> bool:
         if not line.startswith(self._prefix):
             return False
-        order = line[len(self._prefix) :].decode(errors="replace")
-        if (match := _COUNTER.fullmatch(order)) and self._counts:
+        command = line[len(self._prefix) :].decode(errors="replace")
+        if (match := _COUNTER.fullmatch(command)) and self._counts:
             counter(match[1], match[2]).increment(times * int(match[3]))
-        return bool(match) or order.startswith("status:")
+        return bool(match) or command.startswith("status:")
 
     def _show_status(self) -> None:
         if self._status != self._shown_status:

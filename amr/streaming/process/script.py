@@ -4,24 +4,23 @@ import errno
 import os
 import shutil
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from subprocess import Popen
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from amr.model.context import Scope, current_scope
 from amr.model.errors import TaskError, UsageError
 from amr.streaming.process.environment import SIDE_FILES, task_environment
-from amr.streaming.process.pipes import Misbehaved, Pipes
+from amr.streaming.process.pipes import Pipes, ScriptFailed
 from amr.streaming.process.reporter import Reporter
 from amr.streaming.process.shipping import with_named_files, words_of
 from amr.streaming.properties import Properties
 
 _MOST_UNREAD_BYTES = 192 << 10
-"""What Hadoop's write buffer and a pipe hold, so that it never notices when this is left unread."""
+"""Hadoop does not notice this much unread input, because its write buffer and the pipe hold it."""
 _SHELL_WORDS = {"|", "||", "&&", ";", "<", ">", ">>"}
 
 
@@ -56,7 +55,7 @@ class Script:
             properties.number("stream.minRecWrittenToEnableSkip_", 1)
         )
 
-    def run(self, feed: Iterator[Any], counts: bool = True) -> Iterator[bytes]:
+    def run(self, feed: Iterator[memoryview], counts: bool = True) -> Iterator[bytes]:
         """Pipe bytes through the command, and yield what it prints in blocks of whole lines."""
         scope = task_scope()
         reporter = Reporter(scope.context.task, self._prefix, counts)
@@ -71,14 +70,16 @@ class Script:
                 yield from pipes.output(scope.stage.options.timeout_s)
                 reporter.close()
                 self._check(pipes, Path(home))
-            except Misbehaved as error:
+            except ScriptFailed as error:
                 place = f" ({scope.context.path})" if scope.context.path else ""
-                words = f"\n{reporter.last_words()}" if hasattr(pipes, "process") else ""
+                words = f"\n{reporter.summary()}" if hasattr(pipes, "process") else ""
                 raise TaskError(
                     f"{self._name} in {scope.context.task}{place} {error}.{words}"
                 ) from error
 
-    def _launch(self, scope: Scope, home: Path, **streams: Any) -> Any:
+    def _launch(
+        self, scope: Scope, home: Path, stdin: int, stdout: int, stderr: int
+    ) -> Popen[bytes]:
         work = home / "work"
         for folder in (work, home / "tmp", home / SIDE_FILES):
             folder.mkdir()
@@ -86,13 +87,18 @@ class Script:
             (work / name).symlink_to(path)
         environment = task_environment(self._properties, self._cmdenv, scope, home)
         program = _program(self._words[0], work, environment)
-        start: Callable[..., Any] = partial(Popen, cwd=work, env=environment, **streams)
+
+        def start(words: list[str]) -> Popen[bytes]:
+            return Popen(
+                words, stdin=stdin, stdout=stdout, stderr=stderr, cwd=work, env=environment
+            )
+
         try:
             return start([program, *self._words[1:]])
         except OSError as error:
             if error.errno == errno.ENOEXEC:  # With no #! line, Java too hands it to the shell.
                 return start(["/bin/sh", program, *self._words[1:]])
-            raise Misbehaved(f"cannot start: {_why_not(program, error)}") from None
+            raise ScriptFailed(f"cannot start: {_why_not(program, error)}") from None
 
     def _check(self, pipes: Pipes, home: Path) -> None:
         status = pipes.process.returncode
@@ -102,15 +108,15 @@ class Script:
                 ending = f"was killed by signal {-status} ({signal.strsignal(-status)})"
             if _SHELL_WORDS.intersection(self._words):
                 ending += ". Commands get no shell: for pipes and redirects, use sh -c '...'"
-            raise Misbehaved(ending)
+            raise ScriptFailed(ending)
         if (unread := pipes.unread_bytes()) > _MOST_UNREAD_BYTES and self._must_read:
-            raise Misbehaved(
+            raise ScriptFailed(
                 f"stopped reading with {unread:,} bytes of its input left. Let it read to the end, "
                 "as in sh -c 'head; cat >/dev/null'. A mapper may stop early with "
                 "-D stream.minRecWrittenToEnableSkip_=0"
             )
         if side_files := os.listdir(home / SIDE_FILES):
-            raise Misbehaved(
+            raise ScriptFailed(
                 f"wrote {min(side_files)} in mapreduce_task_output_dir, and side files are not "
                 "supported. Print the data, or write it to an absolute path"
             )
@@ -122,7 +128,7 @@ def _program(word: str, work: Path, environment: Mapping[str, str]) -> str:
     if not local.is_file():
         if found := shutil.which(word, path=environment.get("PATH")) if "/" not in word else None:
             return found
-        raise Misbehaved(
+        raise ScriptFailed(
             f"cannot start: {word} is neither among the job's files nor on the PATH. "
             "Check the name, or ship it with -files"
         )
