@@ -21,7 +21,6 @@ from itertools import accumulate, cycle
 from pathlib import Path
 
 Lines = list[bytes]
-DOCUMENTS = 20
 
 
 def same_lines(theirs: Lines, ours: Lines) -> bool:
@@ -84,13 +83,13 @@ def made_up_text(size_bytes: int) -> bytes:
     return "".join(" ".join(line) + "\n" for line in lines).encode()
 
 
-def write_inputs(folder: Path, text: bytes, size_bytes: int) -> None:
+def write_inputs(folder: Path, text: bytes, size_bytes: int, documents: int = 20) -> None:
     """Write the text whole, as documents with categories, and as pages with phone numbers."""
     text = (text * -(-size_bytes // len(text)))[:size_bytes].rpartition(b"\n")[0] + b"\n"
     (folder / "text.txt").write_bytes(text)
     lines, rng = text.splitlines(keepends=True), random.Random(2)
-    share = -(-len(lines) // DOCUMENTS)
-    for number, category in zip(range(DOCUMENTS), cycle(["old", "not_old"])):
+    share = -(-len(lines) // documents)
+    for number, category in zip(range(documents), cycle(["old", "not_old"])):
         own = lines[number * share : (number + 1) * share]
         (folder / f"doc{number}-{category}.txt").write_bytes(b"".join(own))
         with open(folder / f"{number}.wet", "wb") as file:

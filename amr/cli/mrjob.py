@@ -52,7 +52,7 @@ def main(argv: list[str]) -> int:
         print(_HELP)
         return 0 if argv else 2
     job_class = _job_class(argv[0])
-    theirs, ours = _sorted_out(argv[1:], _parser_of(job_class))
+    theirs, ours = _split_arguments(argv[1:], _parser_of(job_class))
     if {"-h", "--help"}.intersection(theirs):
         with workspace() as space:
             space.print(_own_options(job_class))
@@ -68,7 +68,7 @@ def main(argv: list[str]) -> int:
     if (folder := given.output_dir or options.get("output")) not in (None, "-"):
         if given.cat_output:
             raise UsageError(f"--cat-output is not supported with -o. Run: cat {folder}/part-*")
-        options["output"] = Parts(folder)
+        options["output"] = Parts(str(folder))
     elif given.cat_output is False:
         raise UsageError("--no-cat-output needs -o DIR, or the output would be lost.")
     with workspace() as space, opened_input(given.args or ["-"], space) as source:
@@ -121,7 +121,7 @@ def _parser_of(job_class: type[MRJob]) -> ArgumentParser:
     def stop(_: list[str]) -> None:
         raise _Configured
 
-    job = job_class.__new__(job_class)
+    job = object.__new__(job_class)
     job.load_args = stop
     with suppress(_Configured), blaming(f"building {job_class.__name__} failed"):
         job.__init__([])
@@ -141,7 +141,7 @@ def _own_options(job_class: type[MRJob]) -> str:
     return f"{_HELP}\n\n{formatter.format_help()}".rstrip()
 
 
-def _sorted_out(argv: list[str], parser: ArgumentParser) -> tuple[list[str], list[str]]:
+def _split_arguments(argv: list[str], parser: ArgumentParser) -> tuple[list[str], list[str]]:
     """Return the job's arguments and amr's. A flag that both have is the job's."""
     theirs: list[str] = []
     ours: list[str] = []

@@ -33,7 +33,7 @@ from amr.mrjob.isolation import Sandbox, sandbox
 from amr.mrjob.lines import Block
 from amr.mrjob.protocols import Pair, Read
 from amr.records.arrays import join, used_bytes
-from amr.streaming.process.pipes import ScriptFailed, Pipes
+from amr.streaming.process.pipes import Pipes, ScriptFailed
 from amr.streaming.process.reporter import Reporter
 from amr.streaming.process.script import task_scope
 from amr.tasks.failures import blaming, short
@@ -42,6 +42,8 @@ T = TypeVar("T")
 Run = tuple[object, Iterable[object]]
 """A key, and some of its values."""
 
+_LOOPS = {"mapper": "map_pairs", "combiner": "combine_pairs", "reducer": "reduce_pairs"}
+"""The method of MRJob that calls the job for each line or key. A class may override it."""
 _COPY_BYTES = 1 << 20
 _STDERR_WRITES = 1024
 _key, _values = itemgetter(0), itemgetter(1)
@@ -106,7 +108,13 @@ class _Reader:
     def __init__(self, substep: Substep, blocks: Iterator[Block]) -> None:
         self._substep = substep
         self._blocks = blocks
-        self.where: Callable[[], str] = str
+        self._place: Callable[[], str] = str
+        self.current_key: tuple[object, ...] = ()
+        """The key that is being reduced, alone in a tuple because None is a key too."""
+
+    def where(self) -> str:
+        """Return the place for an error message."""
+        return "".join(f" for key {short(key)}" for key in self.current_key) + self._place()
 
     def pairs(self, read: Read) -> Iterator[Pair]:
         """Return a pair for each line."""
@@ -125,11 +133,14 @@ class _Reader:
 
     def _walked(self, decode: Callable[[Block], T]) -> Iterator[T]:
         yield from map(decode, self._blocks)
-        self.where = lambda: " at the end of its input"
+        self._place = str if self._substep.role != "mapper" else lambda: " at the end of its input"
 
     def _runs_of(self, read: Read, block: Block) -> Iterator[Run]:
         keys, values = protocols.runs_of(lines.as_columns(block), read)
-        return zip(self._followed(keys, lambda row: f"key {short(keys[row])}"), values, strict=True)
+        cursor = self._followed(keys, lambda row: f"key {short(keys[row])}")
+        if self._substep.role != "mapper":
+            self._place = str
+        return zip(cursor, values, strict=True)
 
     def _pairs_of(self, read: Read, block: Block) -> Iterator[Pair]:
         if isinstance(block, Pairs):
@@ -143,7 +154,7 @@ class _Reader:
 
     def _followed(self, items: list[T], place: Callable[[int], str]) -> Iterator[T]:
         cursor = iter(items)
-        self.where = lambda: f" at {place(max(len(items) - length_hint(cursor) - 1, 0))}"
+        self._place = lambda: f" at {place(max(len(items) - length_hint(cursor) - 1, 0))}"
         task_scope().pulse.position = partial(length_hint, cursor)
         return cursor
 
@@ -153,24 +164,26 @@ def _called(program: Program, substep: Substep, args: list[str], given: _Reader)
         job = program.job_class(args)
         job.sandbox(stdin=_Closed("stdin"), stdout=_Closed("stdout"), stderr=stderr)
         read, write = job.pick_protocols(substep.step, substep.role)
-        name = {"mapper": "map", "combiner": "combine", "reducer": "reduce"}[
-            substep.role
-        ] + "_pairs"
+        name = _LOOPS[substep.role]
         if name == "map_pairs" or getattr(type(job), name) is not getattr(MRJob, name):
             pairs = iter(getattr(job, name)(given.pairs(read), step_num=substep.step))
         else:
-            pairs = chain.from_iterable(_reductions(job, substep, given.runs(read)))
+            pairs = chain.from_iterable(_reductions(job, substep, given, read))
         yield from protocols.written(pairs, write, str(substep))
 
 
-def _reductions(job: MRJob, substep: Substep, runs: Iterator[Run]) -> Iterator[Iterable[Pair]]:
+def _reductions(
+    job: MRJob, substep: Substep, given: _Reader, read: Read
+) -> Iterator[Iterable[Pair]]:
     """Yield what each call returns. mrjob's own loop would run Python for every value."""
     step = job.steps()[substep.step]
     first, function, last = (step[substep.role + part] for part in ("_init", "", "_final"))
     if first:
         yield first() or ()
-    for key, same in groupby(runs, _key):
+    for key, same in groupby(given.runs(read), _key):
+        given.current_key = (key,)
         yield function(key, chain.from_iterable(map(_values, same))) or ()
+    given.current_key = ()
     if last:
         yield last() or ()
 

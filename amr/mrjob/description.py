@@ -85,7 +85,7 @@ def require_mrjob() -> type[MRJob]:
     return base
 
 
-def instance_of(job_class: type[MRJob], args: Sequence[str]) -> MRJob:
+def instance_of(job_class: type[MRJob], args: Sequence[str | os.PathLike[str]]) -> MRJob:
     """Build the class with a command line's arguments."""
     base = require_mrjob()
     if not (isinstance(job_class, type) and issubclass(job_class, base)):

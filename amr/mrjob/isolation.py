@@ -225,4 +225,5 @@ def _restore(container: _Container, before: _Container) -> None:
             container.update(before)
     elif not is_same:
         container.clear()
-        (container.extend if isinstance(container, list | deque) else container.update)(before)
+        fill = container.extend if isinstance(container, list | deque) else container.update
+        fill(before)  # type: ignore[arg-type]

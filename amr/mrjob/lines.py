@@ -49,7 +49,7 @@ def as_columns(block: Block) -> Pairs:
     return Pairs(pa.array(keys, BINARY), pa.array(rests, BINARY))
 
 
-def from_spool(chunk: Chunk) -> Pairs:
+def from_records(chunk: Chunk) -> Pairs:
     """Return the pairs that the job before handed over."""
     return Pairs([key for key, _ in chunk.records], [rest for _, rest in chunk.records])
 
@@ -110,4 +110,4 @@ def _ranks(texts: pa.Array) -> Numbers:
     coded = texts.dictionary_encode()
     ranks = np.empty(len(coded.dictionary), np.int64)
     ranks[pc.sort_indices(coded.dictionary).to_numpy()] = np.arange(len(ranks))
-    return ranks[coded.indices.to_numpy()]
+    return ranks[np.asarray(coded.indices)]

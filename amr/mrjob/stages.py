@@ -5,7 +5,8 @@ mrjob. Each line is cut before its first tab, into a key and the rest.
 
 mrjob starts no reducer that has no input, unless the whole step has none: then it starts one, whose
 `reducer_final` may report a count of zero. A reducer cannot see that by itself. So where that
-matters, each map task sends a mark that says whether it had output, and all marks meet in one reducer.
+matters, each map task sends a mark: a special pair that says whether the task had output. All marks
+have one key, so they meet in one reducer.
 """
 
 from __future__ import annotations
@@ -67,7 +68,7 @@ class StageMapper(BlockMapper):
             raise UsageError(f"{self.program.job_class.__name__} has a reducer: drop reducers=0.")
         blocks: Iterator[Block] = batches
         if not self.is_first:
-            blocks = lines.without_marks(map(lines.from_spool, batches), set())
+            blocks = lines.without_marks(map(lines.from_records, batches), set())
         reduced_steps = {one.step for one in self.program.substeps if one.role == "reducer"}
         with isolated(self.program):
             for substep in self.substeps:
