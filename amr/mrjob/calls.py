@@ -7,7 +7,6 @@ the blocks that are on their way, and a combiner's buffer.
 
 import os
 import shlex
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -20,8 +19,8 @@ from mrjob.job import MRJob
 from mrjob.protocol import RawValueProtocol
 from mrjob.util import file_ext
 
-from amr.formats.storage.compression import decompressed
-from amr.formats.storage.paths import InputFile
+from amr.formats.storage.compression import decompressed, pieces_of
+from amr.formats.storage.input_file import InputFile
 from amr.model.columns import Pairs
 from amr.model.context import beat
 from amr.model.errors import TaskError, UsageError
@@ -253,10 +252,8 @@ def _copied_input(blocks: Iterator[Block], box: Sandbox) -> list[str]:
     name = f"./input-{os.urandom(5).hex()}{file_ext(os.path.basename(file.name))}"
     name = os.path.splitext(name)[0] if codec else name
     with open(box.folder / name, "wb") as copy, file.open() as stored:
-        if codec:
-            copy.writelines(decompressed(stored, codec, _COPY_BYTES))
-        else:
-            shutil.copyfileobj(stored, copy, _COPY_BYTES)
+        pieces = pieces_of(stored, _COPY_BYTES)
+        copy.writelines(decompressed(pieces, codec, _COPY_BYTES) if codec else pieces)
     return [name, os.path.abspath(file.name) if file.is_local else file.name]
 
 

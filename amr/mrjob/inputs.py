@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
 
-from amr.formats.storage.paths import InputFile, Paths
+from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource
 from amr.formats.text.blocks import Span, can_cut, read_blocks, whole
 from amr.formats.text.source import LineSource

@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory
 from types import CodeType, FunctionType, ModuleType
 from typing import TypeVar
 
-from amr.formats.storage.paths import is_url
 from amr.model.context import Scope, beat
+from amr.model.urls import is_url
 from amr.mrjob.description import Program, Substep
 from amr.streaming.process.script import task_scope
 from amr.tasks.failures import blaming

@@ -110,4 +110,5 @@ def _ranks(texts: pa.Array) -> Numbers:
     coded = texts.dictionary_encode()
     ranks = np.empty(len(coded.dictionary), np.int64)
     ranks[pc.sort_indices(coded.dictionary).to_numpy()] = np.arange(len(ranks))
-    return ranks[np.asarray(coded.indices)]
+    rows: Numbers = coded.indices.to_numpy()
+    return ranks[rows]

@@ -92,8 +92,8 @@ def test_a_small_buffer_and_the_inline_engine_give_the_same_counts(words, engine
 
 def test_compare_shows_what_the_combiner_saves(words):
     job = amr.mrjob.job(Count)
-    off, on = asyncio.run(amr.compare(job, "in.txt", combine=["off", "task"])).reports
-    assert on.counters["shuffle_bytes"] < off.counters["shuffle_bytes"]
+    off, on = asyncio.run(amr.compare(job, "in.txt", combine=["off", "task"])).rows
+    assert on["shuffle_bytes"] < off["shuffle_bytes"]
 
 
 def test_records_may_come_from_a_list_and_go_to_another_job(engine):
@@ -190,6 +190,9 @@ def test_mapper_raw_gets_a_decompressed_copy(engine):
     result = engine.run_sync(amr.mrjob.job(Raw), "*.txt*")
     assert result.to_dict() == {"a.txt": "a\n", "b.txt.gz": "b\n"}
     assert Path("a.txt").exists()
+    Path("b.txt.gz").write_bytes(gzip.compress(b"b\n")[:-5])
+    with pytest.raises(amr.InputError, match=r"b\.txt\.gz"):
+        engine.run_sync(amr.mrjob.job(Raw), "*.txt*")
 
 
 class Commands(Count):
