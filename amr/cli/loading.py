@@ -33,7 +33,7 @@ def load_job(name: str, params: Mapping[str, str], encoding: str | None = None) 
 def load_function(name: str, flag: str) -> Callable[[object], object]:
     """Return the function that a flag names as file.py:name or module:name."""
     where, _, attribute = name.rpartition(":")
-    function: object = getattr(_module(where), attribute, None) if where else None
+    function: object = getattr(load_module(where), attribute, None) if where else None
     if not callable(function):
         raise UsageError(f"{flag} {name} names no function. Write file.py:name or module:name.")
     return function

@@ -93,7 +93,8 @@ def test_a_small_buffer_and_the_inline_engine_give_the_same_counts(words, engine
 def test_compare_shows_what_the_combiner_saves(words):
     job = amr.mrjob.job(Count)
     off, on = asyncio.run(amr.compare(job, "in.txt", combine=["off", "task"])).rows
-    assert on["wire_bytes"] < off["wire_bytes"]
+    assert off["reports"][0]["counters"]["reduce_input_records"] == len(words)
+    assert on["reports"][0]["counters"]["reduce_input_records"] == len(set(words))
 
 
 def test_records_may_come_from_a_list_and_go_to_another_job(engine):
