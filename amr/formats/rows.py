@@ -1,8 +1,18 @@
-"""Finds a column by its name as a user typed it."""
+"""Rows as dicts: finds a column by its name as a user typed it, and turns batches into rows."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from amr.model.columns import rows_of
+from amr.model.context import set_aside
 from amr.model.errors import InputError
+from amr.model.stores import Chunk
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 def columns_like(name: str, header: Iterable[object]) -> list[str]:
@@ -52,3 +62,47 @@ def refuse_repeats(names: Sequence[str], where: str, fix: str) -> None:
         if name in seen:
             raise InputError(f"{where} has two columns named {name!r}.\n{fix}")
         seen.add(name)
+
+
+def objects_of(column: pa.Array) -> list[object]:
+    """Return the objects in an Arrow column of any type, or raise `ValueError` with a way out."""
+    import pyarrow as pa
+
+    try:
+        # With pandas, Arrow would drop the nanoseconds of a time. The cast refuses to.
+        exact = column.cast(pa.time64("us")) if column.type == pa.time64("ns") else column
+        objects: list[object] = exact.to_pylist()
+    except OverflowError:
+        raise ValueError(
+            f"a value of {column.type} lies outside the range of Python's dates and times.\n"
+            "map_batches takes it as it is"
+        ) from None
+    except ValueError as error:
+        if column.type != pa.time64("ns") and "Nanosecond" not in str(error):
+            raise
+        raise ValueError(
+            f"a column of {column.type} is finer than a microsecond, which Python's times cannot "
+            'hold.\nIn map_batches, keep the nanoseconds with column.cast("int64"), or drop them '
+            'with pyarrow.compute.floor_temporal(column, unit="microsecond")'
+        ) from None
+    return objects
+
+
+def as_dicts(chunk: Chunk) -> Chunk:
+    """Turn a batch into dicts. A row with a value that Python cannot hold is a bad record."""
+    batch, names = chunk.records, chunk.records.schema.names
+    with suppress(ValueError):
+        rows = rows_of(names, map(objects_of, batch.columns), len(batch))
+        return Chunk(rows, chunk.place, chunk.size_bytes)
+    good = {}
+    for index in range(len(batch)):
+        row = {}
+        try:
+            for name, column in zip(names, batch.columns, strict=True):
+                (row[name],) = objects_of(column[index : index + 1])
+            good[index] = row
+        except ValueError as error:
+            place = chunk.place(index)
+            set_aside(place, InputError(f"{place}, column {name!r}: {error}."))
+    kept = list(good) or [0]
+    return Chunk(list(good.values()), lambda at: chunk.place(kept[at]), chunk.size_bytes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
+from amr.model.batches import ColumnTypes
 from amr.model.errors import UsageError
 from amr.model.stores import Chunk, Source, Split
 
@@ -55,6 +56,10 @@ class UnionSource(Source):
                 raise UsageError(f"union adds the column 'source', which {name} already has.")
             names = pa.repeat(name, len(chunk.records))
             yield replace(chunk, records=chunk.records.add_column(0, "source", names))
+
+    def note_types(self, split: Split, batch: Any, seen: ColumnTypes, member: str = "") -> None:
+        name, part = split.part
+        self.members[name].note_types(replace(split, part=part), batch, seen, member + name)
 
     def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
         name, part = split.part

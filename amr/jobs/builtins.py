@@ -20,6 +20,8 @@ _PARAMS = (
     "columns",
     "skip_lines",
     "quoted",
+    "nulls",
+    "partitions",
 )
 
 
@@ -52,12 +54,14 @@ def aggregate(
     format: str | None = None,
     decimal: str = ".",
     encoding: str = "utf-8",
+    partitions: bool = False,
     **csv_arguments: Any,
 ) -> Job:
     """Return the job `SELECT key, op(value) GROUP BY key` over CSV, JSON Lines or Parquet.
 
     `op` is count, sum, min, max or mean; left out, it is sum, or count if there is no `value`.
-    `format` is that of the input, if its suffix does not say. Other arguments go to `amr.csv`.
+    `format` is that of the input, if its suffix does not say. `partitions` goes to
+    `amr.parquet`, and other arguments to `amr.csv`.
     """
     from amr.jobs import lanes, two_columns
 
@@ -68,7 +72,7 @@ def aggregate(
     if format is not None:
         check_choice(format, "format", ("csv", "jsonl", "parquet"))
     check_choice(decimal, "decimal", (".", ","))
-    query = two_columns.Query(key, value, op, format, decimal, encoding, csv_arguments)
+    query = two_columns.Query(key, value, op, format, decimal, encoding, partitions, csv_arguments)
     read = partial(two_columns.TwoColumns, query=query)
     return Job(read=read, map_batches=lanes.pairs_of, reduce=lanes.TwoLanes(_OPS[op]))
 
@@ -87,7 +91,9 @@ def aggregate_from(params: Mapping[str, str], encoding: str) -> Job:
         arguments["skip_lines"] = int(params["skip_lines"])
     if params.get("delimiter") in ("\\t", "tab"):
         arguments["delimiter"] = "\t"
-    if "quoted" in params:
-        check_choice(params["quoted"].lower(), "quoted", ("true", "false"))
-        arguments["quoted"] = params["quoted"].lower() == "true"
+    if "nulls" in params:
+        arguments["nulls"] = params["nulls"].split(",")
+    for name in {"quoted", "partitions"} & params.keys():
+        check_choice(params[name].lower(), name, ("true", "false"))
+        arguments[name] = params[name].lower() == "true"
     return aggregate(**arguments, encoding=encoding)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from amr.formats.csv.fields import THOUSANDS
 from amr.model.aggregators import Aggregator, Fields
 
 _spelled = partial(re.compile, flags=re.ASCII | re.IGNORECASE)
@@ -47,6 +48,8 @@ def number_in(value: Any, column: str | None, decimal: str) -> int | float | Non
     text = value.strip().replace("\N{MINUS SIGN}", "-") if isinstance(value, str) else "?"
     if not text:
         return None
+    if decimal == "," and THOUSANDS.fullmatch(text):
+        text = text.replace(".", "")
     if _INTEGER.fullmatch(text):
         return int(text)
     if _FLOATS[decimal].fullmatch(text):

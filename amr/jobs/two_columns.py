@@ -1,6 +1,6 @@
 """Reads the key and the number of each row of a table, for the built-in `aggregate`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,11 +14,10 @@ from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource
 from amr.jobs import lanes
+from amr.model.batches import ColumnTypes, Place
 from amr.model.context import Context, Scope, entered, set_aside
 from amr.model.errors import InputError
 from amr.model.stores import Chunk, Split
-
-Place = Callable[[int], str]
 
 _FORMATS = {
     "jsonl": "jsonl",
@@ -41,6 +40,7 @@ class Query:
     format: str | None
     decimal: str
     encoding: str
+    partitions: bool
     csv_arguments: Mapping[str, Any]
 
     @property
@@ -57,18 +57,20 @@ class TwoColumns(FileSource):
         self._query = query
         # Two spellings of one column must be asked for once.
         names = [query.key] if columns_like(query.names[-1], [query.key]) else query.names
+        self._parquet = parquet((), columns=names, partitions=query.partitions)
         self._readers: dict[str, FileSource] = {
             "csv": csv(
                 (), types=dict.fromkeys(names, str), encoding=query.encoding, **query.csv_arguments
             ),
             "jsonl": jsonl((), encoding=query.encoding),
-            "parquet": parquet((), columns=names),
+            "parquet": self._parquet,
         }
 
     def plan(self, split_bytes: int | None, mappers: int) -> list[Split]:
         """List the files and cut them."""
         splits = super().plan(split_bytes, mappers)
         self._find_fields([split for split in splits if self._format(split.part.file) == "jsonl"])
+        self._parquet.name_folders(split.part.file for split in splits)
         return splits
 
     def cut(self, file: InputFile, split_bytes: int) -> list[Split]:
@@ -99,6 +101,9 @@ class TwoColumns(FileSource):
                 narrow(chunk.records, chunk.place) if len(chunk.records) else lanes.batch_of([], [])
             )
             yield replace(chunk, records=batch)
+
+    def note_types(self, split: Split, batch: Any, seen: ColumnTypes, member: str = "") -> None:
+        """Allow any types: `aggregate` gives the same answer for each."""
 
     def _format(self, file: InputFile) -> str:
         name = file.name.lower().removesuffix(f".{file.codec}")

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from amr.model.columns import Pairs, record_batch
+from amr.model.batches import ColumnTypes, record_batch
+from amr.model.columns import Pairs
 from amr.model.context import beat
 from amr.model.copies import copy_of, rough_size
 
@@ -50,6 +51,9 @@ class Source(ABC):
     than once, for a retry or a sample.
     """
 
+    takes_types = False
+    """Whether errors may advise `types=`."""
+
     @abstractmethod
     def splits(self) -> Iterable[Any]:
         """Return one picklable description per map task."""
@@ -73,6 +77,10 @@ class Source(ABC):
         """Yield the records of a split as Arrow record batches, for `map_batches`."""
         for chunk in self.chunks(split):
             yield Chunk(record_batch(chunk.records, chunk.place), chunk.place, chunk.size_bytes)
+
+    def note_types(self, split: Split, batch: Any, seen: ColumnTypes, member: str = "") -> None:
+        """Refuse a batch in which a column has another type than in those `seen`."""
+        seen.note(batch.schema, member, split.path or member or "the input", self.takes_types)
 
     def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
         """Return about `count` small parts, spread over a split, that stand for it in a sample."""

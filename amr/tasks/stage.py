@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from amr.caller.task_state import TaskState
+from amr.model.batches import ColumnTypes
 from amr.model.context import Context, Pulse, Scope
 from amr.model.job import Job
 from amr.model.settings.options import Options
@@ -104,6 +105,7 @@ class Tally:
     """The same, before combining."""
     hot_keys: Counter[Key] = field(default_factory=Counter)
     loads: dict[int, PartitionLoad] = field(default_factory=dict)
+    column_types: ColumnTypes = field(default_factory=ColumnTypes)
 
     def absorb(self, other: Tally) -> None:
         """Add another tally to this one."""
@@ -116,6 +118,7 @@ class Tally:
         self.sent.update(other.sent)
         self.emitted.update(other.emitted)
         self.loads |= other.loads
+        self.column_types.absorb(other.column_types)
         self.count_hot_keys(other.hot_keys)
 
     def count_hot_keys(self, counts: dict[Key, int]) -> None:

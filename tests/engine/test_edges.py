@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import amr
-from amr.model.columns import record_batch
+from amr.model.batches import record_batch
 from amr.model.context import Pulse
 from amr.tasks.calls.emitter import Emitter
 

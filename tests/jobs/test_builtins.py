@@ -117,8 +117,18 @@ def test_typed_parameters_describe_the_file(run, file):
     params = {"key": "k", "value": "v", "decimal": ",", "delimiter": "tab", "columns": "k, v"}
     job = aggregate_from(params | {"skip_lines": "1"}, "latin-1")
     assert run(job, file("t.dat", b"title\n\xe9\t1,5\n\xe9\t2\n")).pairs == [("é", 3.5)]
-    with pytest.raises(amr.InputError, match=r"line 2: '1\.234'"):
-        run(job, file("t.dat", b"title\na\t1.234\n"))
+    assert run(job, file("t.dat", b"title\na\t1.234\n")).pairs == [("a", 1234)]
+    with pytest.raises(amr.InputError, match=r"line 2: '1\.23'"):
+        run(job, file("t.dat", b"title\na\t1.23\n"))
+
+
+def test_null_markers_and_folders_as_parameters(run, file, tmp_path):
+    job = aggregate_from({"key": "k", "value": "v", "nulls": "NA,-"}, "utf-8")
+    assert run(job, file("t.csv", b"k,v\na,1\na,NA\na,-\n")).pairs == [("a", 1)]
+    table = pa.table({"year": [2024, 2025, 2024], "v": [1, 2, 4]})
+    pq.write_to_dataset(table, tmp_path / "years", partition_cols=["year"])
+    job = aggregate_from({"key": "year", "value": "v", "partitions": "true"}, "utf-8")
+    assert run(job, tmp_path / "years").to_dict() == {2024: 5, 2025: 2}
 
 
 def test_counting_patents(run, shared_data):

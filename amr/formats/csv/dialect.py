@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from amr.formats.text.blocks import after_last_line, count_lines
+from amr.formats.text.line_ends import after_last_line, count_lines
 from amr.model.errors import InputError
 
 _TAIL_BYTES = 2048

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from amr.formats.csv.dialect import Dialect, misplaced_quote
@@ -17,6 +18,7 @@ from amr.formats.rows import refuse_repeats, resolve_columns
 from amr.formats.storage.input_file import InputFile
 from amr.formats.text.blocks import Span, read_blocks
 from amr.formats.text.decoding import Encoding
+from amr.formats.text.line_ends import first_line
 from amr.model.errors import InputError
 
 _DELIMITERS = ",;\t|"
@@ -36,6 +38,8 @@ class Reading:
     encoding: Encoding
     skip_lines: int | None
     quoted: bool
+    nulls: frozenset[str]
+    decimal: str
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,14 @@ class Layout:
     data_start: int
 
 
-class _Head(NamedTuple):
+class Head(NamedTuple):
     """The first lines of a file, and the byte and the line at which they start."""
 
     data: bytes
     offset: int
     line: int
+    is_whole: bool = False
+    """Whether the file ends here."""
 
 
 class _Row(NamedTuple):
@@ -101,27 +107,47 @@ class _Table(NamedTuple):
         return self.rows[0].after_blank and not all(row.after_blank for row in self.rows[1:2])
 
 
-def layout_of(file: InputFile, reading: Reading) -> Layout:
-    """Return a file's layout, or raise `InputError`."""
-    head, delimiters = _head(file, reading), reading.delimiter or _DELIMITERS
+def plain_layout(head: Head, reading: Reading) -> Layout | None:
+    """Return the layout that the first line alone gives, if no row that fits it could change it.
+
+    Many small files mostly start with the same line, which is then looked at only once.
+    """
+    return _plain_layout(Head(first_line(head.data), head.offset, head.line), reading)
+
+
+@lru_cache(maxsize=64)
+def _plain_layout(line: Head, reading: Reading) -> Layout | None:
+    try:
+        layout = layout_of(line, reading, "")
+    except InputError:
+        return None
+    marks = sum(mark.encode() in line.data for mark in reading.delimiter or _DELIMITERS)
+    is_full = 1 < layout.width == len(layout.names) and all(layout.names[1:])
+    return layout if is_full and marks == 1 and not layout.dialect.spaced else None
+
+
+def layout_of(head: Head, reading: Reading, name: str) -> Layout:
+    """Return the layout of the file with this head and name, or raise `InputError`."""
+    delimiters = reading.delimiter or _DELIMITERS
     if reading.skip_lines is None and (hint := _EXCEL_HINT.match(head.data)):
         delimiters = reading.delimiter or hint[1].decode()
-        head = _Head(head.data[hint.end() :], head.offset + hint.end(), head.line + 1)
-    table = _best_table(head, delimiters, reading, file)
+        head = Head(head.data[hint.end() :], head.offset + hint.end(), head.line + 1)
+    table = _best_table(head, delimiters, reading, name)
     if not table.rows:
         return Layout(table.dialect, (), 0, head.offset + len(head.data))
-    where = f"{file.name}, line {table.rows[0].line}"
+    where = f"{name}, line {table.rows[0].line}"
     if reading.columns:
         names, data_start = list(reading.columns), head.offset
     else:
-        _check_titles(table, file)
+        _check_titles(table, name)
         names, data_start = _names(table, where, reading), table.rows[0].end
     spelled = resolve_columns(reading.typed, names, f"The header at {where}")
     width = max(len(names), _usual_length(table.rows))
     return Layout(table.dialect, tuple(map(spelled.get, names, names)), width, data_start)
 
 
-def _head(file: InputFile, reading: Reading) -> _Head:
+def head_of(file: InputFile, reading: Reading) -> Head:
+    """Return the first lines of a file, after those of `skip_lines`."""
     data, offset, line, to_skip = b"", 0, 1, reading.skip_lines or 0
     whole = Span(file, 0, file.size_bytes)
     with closing(read_blocks(whole, reading.encoding, block_bytes=_HEAD_BYTES)) as blocks:
@@ -133,12 +159,12 @@ def _head(file: InputFile, reading: Reading) -> _Head:
             offset = block.offset + len(block.data) - len(data)
             if len(data) >= _HEAD_BYTES // 2:
                 if data.strip(b",;|\t\r\n "):
-                    break
+                    return Head(data, offset, line)
                 to_skip = line - 1 + len(data.splitlines())  # Nothing but empty rows so far.
-    return _Head(data, offset, line)
+    return Head(data, offset, line, is_whole=True)
 
 
-def _best_table(head: _Head, delimiters: str, reading: Reading, file: InputFile) -> _Table:
+def _best_table(head: Head, delimiters: str, reading: Reading, name: str) -> _Table:
     tables = [
         _table(Dialect(mark, reading.quoted), head, reading)
         for mark in delimiters
@@ -161,13 +187,13 @@ def _best_table(head: _Head, delimiters: str, reading: Reading, file: InputFile)
     if tied := [t.dialect.delimiter for t in tables if t is not best and t.rank() == best.rank()]:
         marks = " or ".join(map(repr, [best.dialect.delimiter, *tied]))
         raise InputError(
-            f"The fields of {file.name}, line {best.rows[0].line}, may be separated by {marks}.\n"
+            f"The fields of {name}, line {best.rows[0].line}, may be separated by {marks}.\n"
             f"Say which, for example delimiter={tied[-1]!r}."
         )
     return best
 
 
-def _table(dialect: Dialect, head: _Head, reading: Reading) -> _Table:
+def _table(dialect: Dialect, head: Head, reading: Reading) -> _Table:
     rows = list(_rows(dialect, head, reading.encoding))
     top, width, named = 0, len(reading.columns or ()), None
     if rows and not reading.columns:
@@ -191,7 +217,7 @@ def _table(dialect: Dialect, head: _Head, reading: Reading) -> _Table:
     return _Table(dialect, rows[:top], rows[top:], width, named is not None)
 
 
-def _rows(dialect: Dialect, head: _Head, encoding: Encoding) -> Iterator[_Row]:
+def _rows(dialect: Dialect, head: Head, encoding: Encoding) -> Iterator[_Row]:
     """Yield the first rows. Titles without the delimiter, and comments, are not counted."""
     end, after_blank, is_padded, count = head.offset, False, False, 0
     for index, raw in dialect.records(head.data):
@@ -225,7 +251,7 @@ def _named_row(rows: list[_Row], top: int, typed: tuple[str, ...]) -> int | None
     """Return the row that holds all the names in `types=`. A title may be as wide as the table."""
     wanted = {name.strip().casefold() for name in typed}
     below = range(top, min(top + _MOST_WIDE_TITLES + 1, len(rows)))
-    for index in (*below, *range(top)) if typed else ():
+    for index in [*below, *range(top)] if typed else []:
         cells = [cell.strip() for cell in rows[index].cells]
         # One mistyped name could match a record by chance, so there it must match exactly.
         is_sure = index == top or len(typed) > 1 or typed[0] in cells
@@ -234,7 +260,7 @@ def _named_row(rows: list[_Row], top: int, typed: tuple[str, ...]) -> int | None
     return None
 
 
-def _check_titles(table: _Table, file: InputFile) -> None:
+def _check_titles(table: _Table, name: str) -> None:
     """Refuse a title that may as well be a header that lacks some names, as R writes them."""
     if not table.titles or table.is_named or table.is_set_off():
         return
@@ -244,7 +270,7 @@ def _check_titles(table: _Table, file: InputFile) -> None:
         is_wide = 2 * names > table.width or names + 1 == table.width or row.used >= table.width
         if is_wide and not is_bare_line and not row.raw.startswith(b"#"):
             raise InputError(
-                f"{file.name}, line {row.line}, names {names} of {table.width} columns, so it may "
+                f"{name}, line {row.line}, names {names} of {table.width} columns, so it may "
                 f"be the header or a title.\nPass skip_lines={table.rows[0].line - 1} if it is a "
                 f"title. If it is the header, name all {table.width} columns with columns=[...], "
                 f"skip_lines={row.line}."

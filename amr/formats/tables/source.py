@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from amr.formats.rows import as_dicts
 from amr.formats.spool import SpoolSource
-from amr.formats.text.decoding import objects_of
 from amr.formats.text.limits import BLOCK_BYTES
-from amr.model.columns import rows_of
-from amr.model.errors import InputError
 from amr.model.stores import Chunk, Split
 
 if TYPE_CHECKING:
@@ -46,9 +44,7 @@ class TableSource(SpoolSource):
                 rows = chunk.records.slice(start, _MOST_DICTS)
                 place = partial(_place, name, first)
                 size_bytes = 0 if start else chunk.size_bytes
-                yield replace(
-                    chunk, records=_dicts(rows, place(0)), place=place, size_bytes=size_bytes
-                )
+                yield as_dicts(Chunk(rows, place, size_bytes))
                 first += len(rows)
 
 
@@ -126,18 +122,6 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(_plain_field(kind.value_field), getattr(kind, "list_size", -1))
     return kind
-
-
-def _dicts(rows: pa.RecordBatch, place: str) -> list[dict[str, object]]:
-    columns = []
-    for name, column in zip(rows.schema.names, rows.columns, strict=True):
-        try:
-            columns.append(objects_of(column))
-        except (ValueError, OverflowError) as error:
-            raise InputError(
-                f"The column {name!r} does not fit Python's types at {place} or soon after: {error}"
-            ) from None
-    return rows_of(rows.schema.names, columns, len(rows))
 
 
 def _place(name: str, first: int, index: int) -> str:

@@ -1,10 +1,8 @@
 """Reads a stretch of a text file as blocks of whole records.
 
-A line belongs to the span in which its first byte lies, so any cut gives the same lines. A line
-ends at LF, CRLF or a lone CR.
+A line belongs to the span in which its first byte lies, so any cut gives the same lines.
 """
 
-import re
 from bisect import bisect_right
 from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -16,11 +14,11 @@ from typing import BinaryIO
 from amr.formats.storage.input_file import InputFile
 from amr.formats.text.decoding import Encoding
 from amr.formats.text.limits import BLOCK_BYTES, MOST_RECORD_BYTES
+from amr.formats.text.line_ends import after_last_line, count_lines, first_line, with_line_feeds
 from amr.model.context import beat, set_aside
 from amr.model.errors import InputError
 from amr.model.stores import Split
 
-LINE_END = re.compile(rb"\r\n?|\n")
 _SEARCH_BYTES = 1 << 14
 
 
@@ -75,22 +73,6 @@ class Block:
         if not lines[-1]:
             lines.pop()
         return lines, range(len(lines))
-
-
-def with_line_feeds(data: bytes) -> bytes:
-    """Return lines that all end in LF."""
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
-
-
-def count_lines(data: bytes) -> int:
-    """Return the number of line ends."""
-    return with_line_feeds(data).count(b"\n")
-
-
-def after_last_line(data: bytes) -> int:
-    """Return where the last whole line ends. A CR at the very end may be half of a CRLF."""
-    feed = data.rfind(b"\n")
-    return max(feed, data.rfind(b"\r", feed + 1, len(data) - 1)) + 1
 
 
 def can_cut(file: InputFile, encoding: Encoding) -> bool:
@@ -183,15 +165,14 @@ def _aligned(stored: BinaryIO, span: Span) -> tuple[int, int]:
 
 def _line_start(stored: BinaryIO, position: int, limit: int) -> int:
     """Return the first line start from `position` on, or give up somewhere past `limit`."""
-    if position == 0:
-        return 0
-    position -= 1
-    for piece in _stretch(stored, position, limit, _SEARCH_BYTES):
-        if found := (b"\n" in piece or b"\r" in piece) and LINE_END.search(piece):
-            torn = found.end() == len(piece) and found[0] == b"\r" and stored.read(1) == b"\n"
-            return position + found.end() + torn
-        position += len(piece)
-    return position
+    data, wanted_bytes = b"", _SEARCH_BYTES
+    while position and not after_last_line(data):
+        start = position - 1 + len(data)
+        more = b"".join(_stretch(stored, start, min(start + wanted_bytes, limit + 1), wanted_bytes))
+        if not more:
+            break
+        data, wanted_bytes = data + more, 2 * wanted_bytes
+    return position and position - 1 + len(first_line(data))
 
 
 def _lines_before(file: InputFile, offset: int) -> int:
@@ -200,12 +181,10 @@ def _lines_before(file: InputFile, offset: int) -> int:
     index = bisect_right(known, offset, key=lambda entry: entry[0])
     start, lines = known[index - 1]
     if start < offset:
-        with file.open() as stored:
-            torn = False
-            for piece in _stretch(stored, start, offset, BLOCK_BYTES):
-                lines += count_lines(piece) - (torn and piece.startswith(b"\n"))
-                torn = piece.endswith(b"\r")
-                beat()
+        # The first line starts at 0 even if its text starts after a byte order mark.
+        for block in read_blocks(Span(file, start if lines else 0, offset), Encoding()):
+            lines += count_lines(block.data[: offset - block.offset])
+            beat()
         known.insert(index, (offset, lines))
     return lines
 

@@ -1,10 +1,10 @@
-"""Turns stored bytes into text, and Arrow's columns into objects, or says why that loses data."""
+"""Turns stored bytes into text, or says why that loses data."""
 
 import codecs
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from amr.model.errors import InputError, UsageError
 
@@ -57,31 +57,10 @@ class Encoding:
     def refusal(self, place: str, error: UnicodeDecodeError) -> InputError:
         """Return the error for a record with a bad byte."""
         near = bytes(error.object[max(error.start - 20, 0) : error.end + 20])
-        likely = "cp1252" if self.name == "utf-8" else "utf-8"
-        if error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            likely = "utf-16"
-        elif b"\0" in error.object[:2]:
-            likely = "utf-16-le" if error.object[0] else "utf-16-be"
+        # JSON's rule tells UTF-16 and UTF-32 by a byte order mark, or by where the zero bytes are.
+        if (likely := json.detect_encoding(error.object)).startswith("utf-8"):
+            likely = "cp1252" if self.name == "utf-8" else "utf-8"
         return InputError(
             f"{place} is not {self.name} text, near {near!r}.\n"
             f'Name the file\'s encoding, for example encoding="{likely}".'
         )
-
-
-def objects_of(column: Any) -> list[Any]:
-    """Return the objects in an Arrow column of any type, or raise `ValueError`."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    try:
-        if column.type == pa.time64("ns"):  # With pandas, Arrow would drop the nanoseconds.
-            return pc.cast(column, pa.time64("us")).to_pylist()  # type: ignore[no-any-return]
-        return column.to_pylist()  # type: ignore[no-any-return]
-    except ValueError as error:
-        if column.type != pa.time64("ns") and "Nanosecond" not in str(error):
-            raise
-        raise ValueError(
-            f"a column of {column.type} is finer than a microsecond, which Python's times cannot "
-            'hold.\nIn map_batches, keep the nanoseconds with column.cast("int64"), or drop them '
-            'with pyarrow.compute.floor_temporal(column, unit="microsecond")'
-        ) from None

@@ -1,16 +1,24 @@
 """Text files, a record for each line."""
 
+from __future__ import annotations
+
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource, spread
-from amr.formats.text.blocks import Block, Span, can_cut, read_blocks, whole, with_line_feeds
+from amr.formats.text.blocks import Block, Span, can_cut, read_blocks, whole
 from amr.formats.text.decoding import Encoding
+from amr.formats.text.line_ends import line_edges, with_line_feeds
 from amr.model.errors import UsageError
 from amr.model.stores import Chunk, Split
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+    from numpy.typing import NDArray
 
 
 class LineSource(FileSource):
@@ -76,7 +84,7 @@ class Text(LineSource):
             batch = pa.record_batch(columns | {"line": column})
             yield Chunk(batch, block.places(kept), block.size_bytes)
 
-    def _lines(self, block: Block) -> tuple[list[Any], Sequence[int]]:
+    def _lines(self, block: Block) -> tuple[Sequence[object], Sequence[int]]:
         if not self.binary:
             return block.lines(self.encoding)
         lines = block.data.splitlines()
@@ -91,28 +99,21 @@ def text(paths: Paths, encoding: str | None = "utf-8", offsets: bool = False) ->
     return Text(paths, encoding, offsets)
 
 
-def _column(data: bytes, kind: Any) -> Any:
+def _column(data: bytes, kind: pa.DataType) -> pa.Array:
     import numpy as np
     import pyarrow as pa
 
     data = with_line_feeds(data)
     if data and not data.endswith(b"\n"):
         data += b"\n"
-    feeds = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-    ends = np.zeros(len(feeds) + 1, np.int32)
-    ends[1:] = feeds - np.arange(len(feeds))
+    edges = line_edges(data)
+    ends = (edges - np.arange(len(edges))).astype(np.int32)
     buffers = [None, pa.py_buffer(ends), pa.py_buffer(data.replace(b"\n", b""))]
-    return pa.Array.from_buffers(kind, len(feeds), buffers)
+    return pa.Array.from_buffers(kind, len(edges) - 1, buffers)
 
 
-def _offsets(block: Block, kept: Sequence[int]) -> Any:
-    import numpy as np
-
-    data = np.frombuffer(block.data, np.uint8)
-    ends = data == ord("\n")
-    if b"\r" in block.data:
-        ends |= (data == ord("\r")) & ~np.append(ends[1:], False)
-    starts = np.append(0, np.flatnonzero(ends) + 1) + block.offset
+def _offsets(block: Block, kept: Sequence[int]) -> NDArray[np.int64]:
+    starts = line_edges(block.data) + block.offset
     if block.offset == len(BOM_UTF8) and not block.lines_before():
         starts[0] = 0  # As in Hadoop, a byte order mark counts as part of the first line.
     return starts[: len(kept)] if isinstance(kept, range) else starts[list(kept)]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from amr.formats.text.decoding import objects_of
+from amr.formats.rows import objects_of
 from amr.model.columns import Column, Pairs, as_list
 from amr.model.copies import ATOMS, copy_of
 from amr.records.arrays import BINARY, TEXT

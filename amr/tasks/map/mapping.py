@@ -43,6 +43,8 @@ class Mapping:
             self._tally.counters["input_bytes"] += chunk.size_bytes
             self._tally.counters["map_input_records"] += len(chunk.records)
             if len(chunk.records):
+                if self._stage.job.map_batches is not None:
+                    source.note_types(split, chunk.records, self._tally.column_types)
                 self._chunk = chunk
                 yield chunk
             self._pulse.input_bytes += chunk.size_bytes

@@ -10,6 +10,7 @@ import pytest
 
 from amr.formats.csv import dialect as csv_dialect
 from amr.formats.csv import fields as csv_fields
+from amr.formats.csv import source as csv_source
 from amr.formats.csv.source import csv
 from amr.formats.rows import column_hint, resolve_column
 from amr.model.errors import InputError, UsageError
@@ -18,13 +19,13 @@ from tests.support.stored import places_of, records_of, rows_of, saved, skipping
 CLEAN = [{"city": "Oslo", "n": "1"}, {"city": "Rome", "n": "22"}]
 
 
-@pytest.fixture(autouse=True)
-def arrow_for_tiny_blocks(monkeypatch):
-    monkeypatch.setattr(csv_fields, "_LEAST_ARROW_BYTES", 0)
+@pytest.fixture(params=[0, 1 << 30], ids=["arrow", "python"])
+def either_parser(monkeypatch, request):
+    monkeypatch.setattr(csv_fields, "_LEAST_ARROW_BYTES", request.param)
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, either_parser):
     """Read some CSV every way, and return the rows that all ways agree on."""
 
     def read(content, **options):
@@ -156,8 +157,10 @@ def test_each_header_is_skipped_once_by_position(tmp_path):
     assert records_of(csv(tmp_path), 1) == [{"a": "a", "b": "b"}, {"a": "2", "b": "1"}]
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_what_the_csv_module_writes_is_read_at_every_split_size(tmp_path, monkeypatch, seed):
+@pytest.mark.parametrize("seed", range(12))
+def test_what_the_csv_module_writes_is_read_at_every_split_size(
+    tmp_path, monkeypatch, either_parser, seed
+):
     monkeypatch.setattr(csv_dialect, "_TAIL_BYTES", 12)
     draw, out = random.Random(seed), io.StringIO()
     bits = ["x", "é", " ", ",", '"', "\n", "\r\n", "\r", "1,2,3\n", ";"]
@@ -176,7 +179,7 @@ def test_what_the_csv_module_writes_is_read_at_every_split_size(tmp_path, monkey
     for size in (1, 300, None):
         assert records_of(source, size) == expected
     assert places_of(source, 300) == lines
-    monkeypatch.setattr(csv_fields, "_parsed_by_arrow", lambda *_: None)
+    monkeypatch.setattr(csv_fields, "regular_columns", lambda *_: None)
     assert records_of(source) == expected
 
 
@@ -215,8 +218,8 @@ def test_a_record_of_dashes_is_read_in_linear_time(tmp_path):
     assert records_of(csv(saved(tmp_path, f"a,b\n{cell},y\nz,1\nz,2\n")))[0]["a"] == cell
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_arrow_and_python_agree_on_scrambled_rows(tmp_path, monkeypatch, seed):
+@pytest.mark.parametrize("seed", range(20))
+def test_the_parsers_agree_on_scrambled_rows(tmp_path, monkeypatch, either_parser, seed):
     draw = random.Random(seed)
     bits = ["x", "x", ",", ",", '"', '""', '"y"', "\n", "\r", " ", "\0"]
 
@@ -227,10 +230,10 @@ def test_arrow_and_python_agree_on_scrambled_rows(tmp_path, monkeypatch, seed):
             except InputError as error:
                 return str(error)
 
-    bodies = ["".join(draw.choices(bits, k=draw.randrange(9))) for _ in range(10)]
+    bodies = ["".join(draw.choices(bits, k=draw.randrange(9))) for _ in range(40)]
     paths = [saved(tmp_path, f"a,b\n{body}", f"{n}.csv") for n, body in enumerate(bodies)]
     fast = [outcome(csv(path, ",", skip_lines=0)) for path in paths]
-    monkeypatch.setattr(csv_fields, "_parsed_by_arrow", lambda *_: None)
+    monkeypatch.setattr(csv_fields, "regular_columns", lambda *_: None)
     assert [outcome(csv(path, ",", skip_lines=0)) for path in paths] == fast
 
 
@@ -269,7 +272,7 @@ def test_types_in_any_letter_case(read):
     "field",
     ["0x1F", "nan(1)", "1.000", "-0", "007", "1_000", " 2", "1e400", ".5", "5.", "-", "1d2", "٣"],
 )
-def test_numbers_are_read_as_python_reads_them(tmp_path, kind, field):
+def test_numbers_are_read_as_python_reads_them(tmp_path, either_parser, kind, field):
     source = csv(saved(tmp_path, f"a,n\nx,{field}\n"), types={"n": kind})
     try:
         expected = [{"a": "x", "n": kind(field)}]
@@ -300,7 +303,7 @@ def test_huge_integers_are_exact_or_refused(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["chunks", "batches"])
-def test_bad_rows_are_set_aside_with_their_lines(tmp_path, method):
+def test_bad_rows_are_set_aside_with_their_lines(tmp_path, either_parser, method):
     source = csv(saved(tmp_path, b'a,n\n"x\ny",1\nshort\nz,bad\n\xff,3\nw,4\n'), types={"n": int})
     with skipping() as skipped:
         assert places_of(source, None, method) == [2, 7]
@@ -320,6 +323,8 @@ def test_an_open_quote_is_never_skipped_with_the_rows_it_swallowed(tmp_path):
         {"columns": ["a", "a"]},
         {"types": {"a": "int"}},
         {"skip_lines": -1},
+        {"nulls": [None]},
+        {"decimal": ";"},
     ],
 )
 def test_wrong_options_are_refused(options):
@@ -336,3 +341,50 @@ def test_public_files(read, shared_data):
     width = patents.read_text().partition("\n")[0].count(";") + 1
     rows = records_of(csv(patents, columns=list(map(str, range(width)))), 50_000)
     assert (len(rows), sum(row["4"] == "US" for row in rows)) == (6450, 4829)
+
+
+def test_null_markers(read):
+    content = "a,n,s\nx,\\N,\\N\nNA,2,\n\\Nx,NA,y\n"
+    assert read(content, nulls=["\\N", "NA"], types={"n": int}) == [
+        {"a": "x", "n": None, "s": None},
+        {"a": None, "n": 2, "s": ""},
+        {"a": "\\Nx", "n": None, "s": "y"},
+    ]
+    assert read("a,b\nNA,N\n", nulls="NA") == [{"a": None, "b": "N"}]
+
+
+def test_decimal_commas(read):
+    types = {"x": float, "n": int, "cost": Decimal}
+    content = "s;x;n;cost\n1,5;1,5;1.200;-1.234.567,10\n1.5;2;7;0,50\n"
+    assert read(content, decimal=",", types=types) == [
+        {"s": "1,5", "x": 1.5, "n": 1200, "cost": Decimal("-1234567.10")},
+        {"s": "1.5", "x": 2.0, "n": 7, "cost": Decimal("0.50")},
+    ]
+    assert read("s;x\na;1.234\n", decimal=",", types={"x": float})[0]["x"] == 1234
+    for text in ("1.5", "0.125", "1,234.5", "12.34,5", "1,2,3"):
+        with pytest.raises(InputError, match=r"line 2: .* is not a valid float"):
+            read(f"s;x\na;{text}\n", decimal=",", types={"x": float})
+
+
+def test_the_first_line_alone_gives_the_layout_that_all_rows_give(tmp_path, monkeypatch):
+    draw, sources = random.Random(0), []
+    cells = ["a", "b", "c", "d", "A", "", " ", " e", "#", "1;2", "x|y", '"q,r"', '"', "sep=;"]
+    for number in range(1500):
+        mark, width = draw.choice(",,;\t"), draw.randint(1, 3)
+        lengths = [width + (draw.random() < 0.1) for _ in range(draw.randint(1, 4))]
+        content = "\n".join(mark.join(draw.sample(cells, length)) for length in lengths)
+        options = [{}, {}, {"types": {"a": str}}, {"skip_lines": 1}, {"columns": ["u", "v"]}]
+        sources.append(csv(saved(tmp_path, content, str(number)), **draw.choice(options)))
+
+    def outcome(source):
+        try:
+            return records_of(source), places_of(source)
+        except InputError as error:
+            return str(error)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(csv_source, "plain_layout", lambda *_: None)
+        expected = list(map(outcome, sources))
+    assert list(map(outcome, sources)) == expected
+    monkeypatch.setattr(csv_source, "layout_of", None)
+    assert records_of(csv(saved(tmp_path, "city,n\nOslo,1\nRome,22\n"))) == CLEAN

@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import date, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,7 +7,7 @@ import pytest
 from amr.formats.parquet import source as columnar
 from amr.formats.parquet.source import parquet
 from amr.model.errors import InputError
-from tests.support.stored import chunks_of, places_of, records_of, rows_of, saved
+from tests.support.stored import chunks_of, places_of, records_of, rows_of, saved, skipping
 
 ROWS = [{"n": n, "Name": f"é{n}", "tags": [{"a": n}] if n % 2 else None} for n in range(100)]
 
@@ -71,3 +71,36 @@ def test_sparks_timestamps_do_not_wrap(tmp_path):
     path, table = tmp_path / "spark.parquet", pa.Table.from_pylist(rows)
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
     assert records_of(parquet(path)) == rows_of(parquet(path)) == rows
+
+
+def test_a_date_past_9999_has_a_column_and_a_row(path):
+    pq.write_table(pa.table({"day": pa.array([0, 3_000_000, 1], pa.date32())}), path)
+    with pytest.raises(InputError, match=r"(?s)in.parquet, row 2, column 'day'.*map_batches"):
+        records_of(parquet(path))
+    with skipping():
+        assert records_of(parquet(path)) == [{"day": date(1970, 1, n)} for n in (1, 2)]
+        assert places_of(parquet(path)) == [1, 3]
+    assert len(chunks_of(parquet(path), None, "batches")[0].records) == 3
+
+
+@pytest.mark.parametrize("read", [records_of, rows_of])
+def test_folders_as_columns(tmp_path, read):
+    rows = [
+        {"n": 1, "year": 2024, "city": "a/b=c é"},
+        {"n": 2, "year": 2025, "city": "7"},
+        {"n": 3, "year": None, "city": None},
+    ]
+    pq.write_to_dataset(pa.Table.from_pylist(rows), tmp_path, partition_cols=["year", "city"])
+    assert read(parquet(tmp_path, partitions=True), 1) == rows
+    assert read(parquet(tmp_path)) == [{"n": n} for n in (1, 2, 3)]
+    years = read(parquet(tmp_path, columns=["YEAR"], partitions=True))
+    assert years == [{"YEAR": row["year"]} for row in rows]
+
+
+def test_a_files_own_column_wins_over_its_folder(tmp_path):
+    for folder in ("n=9/month=07", "month=7", "plain"):
+        (tmp_path / folder).mkdir(parents=True)
+        pq.write_table(pa.table({"n": [1]}), tmp_path / folder / "x=1.parquet")
+    assert records_of(parquet(tmp_path, partitions=True)) == [
+        {"n": 1, "month": month} for month in ("7", "07", None)
+    ]
