@@ -1,21 +1,22 @@
-"""Tries a job's combiner on three values of a key, whole and in uneven parts.
+"""Tries a job's combiner on a few values of a key, whole and in uneven parts.
+
+Each sample is tried as it is, and lopsided: one value four times and another once, after each has
+been through the combiner. That pulls a mean of means far from the mean, however it is rounded.
 
 It must never reject a lawful combiner, so it objects only when all of this holds:
 
-- the combiner computes different numbers. A number that was merely picked from the values says
-  nothing, as ties, samples and order are free; nor does a difference that rounding could make;
-- the job's reducer does not make the answers equal again. It is called in no other case;
-- both give the same answers every time, and neither raises.
+- the job's answer has different numbers, by more than `rounding` explains;
+- the user's functions give the same answers every time, and do not raise.
+
+The reducer is called if the combiner's results differ, as it may make them equal again. Otherwise
+it is called only if `purity` shows that this is harmless, to find one that counts partial results.
 
 Values of different keys are never mixed. User code runs as a copy, and what it counts is dropped.
 """
 
-import math
-from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from decimal import Decimal
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -30,16 +31,21 @@ from amr.model.job import BlockReducer
 from amr.records.batch import Batch
 from amr.records.values.columns import Values
 from amr.tasks.calls.job_copies import separate_copy
+from amr.tasks.combine.purity import only_computes
 from amr.tasks.combine.regrouping import GENERAL_FIX, combined, known_fix, pairs_of
+from amr.tasks.combine.rounding import Compute, Shake, gaps, is_rounding, numbers_in
 from amr.tasks.failures import USER_FAILURES, short
 from amr.tasks.reduce.batches import BatchReducer
 from amr.tasks.reduce.paging import LargeGroup
 from amr.tasks.stage import Stage
 
-_TRIALS = 4
+_TRIALS = 3
 _MOST_VALUES_SCANNED = 1 << 17
 _MOST_TRIAL_BYTES = 1 << 18
 _REPEATS = 30
+_MEASUREMENTS = 2
+
+_Parts = tuple[list[object], list[object]]
 
 
 class Guard:
@@ -50,12 +56,15 @@ class Guard:
         can_try = not isinstance(stage.job.combiner, BlockReducer | None)
         self._trials = _TRIALS if can_try and stage.combines and stage.guarded else 0
         self._to_scan = _MOST_VALUES_SCANNED
+        self._measurements = _MEASUREMENTS
+        self._is_reducing = False
 
     def watching(self, groups: Iterable[Batch | LargeGroup]) -> Iterator[Batch | LargeGroup]:
         """Pass on a reducer's groups. Only here do the values of different splits meet."""
         # A real call goes before a trial that may touch its module's state. Any other reducer has
         # the last word, in case it writes somewhere.
         reduces_first = self._job.reduce is self._job.combiner
+        self._is_reducing = True
         for whole in groups:
             if reduces_first:
                 yield whole
@@ -68,35 +77,28 @@ class Guard:
         """Raise `CombinerError` if regrouping values of this batch plainly changes an answer."""
         if not (self._trials and self._to_scan and batch.records):
             return
-        for row, window in self._samples(batch):
-            if not self._trials:
-                return
+        for row, sample in self._samples(batch):
             self._trials -= 1
-            if window.bytes_before(len(window)) > _MOST_TRIAL_BYTES:
+            if sum(one.bytes_before(1) for one in sample) > _MOST_TRIAL_BYTES:
                 continue
-            try:
-                with entered(Scope(context())):
-                    (key,), values = (
-                        as_list(batch.slice(row, row + 1).user_keys()),
-                        window.to_list(),
-                    )
-                    objection = self._objection(key, values[:1] * (3 - len(values)) + values)
-            except USER_FAILURES:
-                continue
+            objection = None
+            with suppress(*USER_FAILURES), entered(Scope(context())):
+                (key,) = as_list(batch.slice(row, row + 1).user_keys())
+                objection = self._objection(key, [one.to_list()[0] for one in sample])
             if objection:
                 raise CombinerError(objection)
 
-    def _samples(self, batch: Batch) -> Iterator[tuple[int, Values]]:
-        """Yield rows with up to three of their values. A shorter sample is filled with repeats."""
+    def _samples(self, batch: Batch) -> Iterator[tuple[int, list[Values]]]:
+        """Yield rows with three of their values, not all equal; and once, a row with one value."""
         is_first = self._to_scan == _MOST_VALUES_SCANNED
-        for position in self._changes(batch)[: self._trials - is_first]:
-            row = int(batch.bounds.searchsorted(position, "right")) - 1
+        for at in self._changes(batch)[: self._trials - is_first]:
+            row = int(batch.bounds.searchsorted(at, "right")) - 1
             first, end = batch.bounds[row : row + 2].tolist()
-            start = max(first, min(position, end - 3))
-            yield row, batch.values.slice(start, min(start + 3, end))
+            # In sorted values, neighbours are alike and the ends are not.
+            places = (at, at + 1, end - 1) if at + 2 < end else (first, at, at + 1)
+            yield row, [batch.values.slice(place, place + 1) for place in places]
         if is_first:
-            # Among values such as 2 and 3, a count would look like one that was picked.
-            yield 0, batch.values.slice(0, 1)
+            yield 0, [batch.values.slice(0, 1)]
 
     def _changes(self, batch: Batch) -> list[int]:
         """Find values that differ from the next of their key: a mean of equal ones is right."""
@@ -113,95 +115,86 @@ class Guard:
         found = np.flatnonzero(differs)
         if not len(found):
             return []
-        return list(dict.fromkeys(found[[0, len(found) // 2, -1]].tolist()))
+        return list(dict.fromkeys(found[[0, len(found) // 2]].tolist()))
 
     @cached_property
-    def _combiner(self) -> Any:
+    def _combiner(self) -> object:
         return separate_copy(self._job.combiner)
 
-    def _objection(self, key: Any, values: list[Any]) -> str | None:
-        whole = combined(self._combiner, key, values)
-        for cut in (2, 1):
-            parts = values[:cut], values[cut:]
-            if _plainly_differ(whole, self._in_parts(key, parts), values):
-                # Looking closer is costly, so it is done once.
-                self._trials = 0
-                return self._confirmed(key, values, parts)
-        return None
-
-    def _in_parts(self, key: Any, parts: Sequence[list[Any]]) -> list[Any]:
-        partial = [value for part in parts for value in combined(self._combiner, key, part)]
-        return combined(self._combiner, key, partial)
-
-    def _confirmed(self, key: Any, values: list[Any], parts: Sequence[list[Any]]) -> str | None:
-        def regrouped() -> tuple[list[Any], list[Any]]:
-            return combined(self._combiner, key, values), self._in_parts(key, parts)
-
-        partial = regrouped()
-        if any(frozen(regrouped()) != frozen(partial) for _ in range(_REPEATS)):
-            return None
-        if isinstance(self._job.reduce, BlockReducer):
-            return None
-        reducer = separate_copy(self._job.reduce)
+    @cached_property
+    def _reducer(self) -> object:
         if self._job.reduce_batches is not None:
-            reducer = BatchReducer(separate_copy(self._job.reduce_batches), 0).one_group
+            return BatchReducer(separate_copy(self._job.reduce_batches), 0).one_group
+        return separate_copy(self._job.reduce)
 
-        def answers() -> list[Any]:
-            return [pairs_of(reducer, key, side) for side in (values, *partial)]
+    def _objection(self, key: object, values: list[object]) -> str | None:
+        if len(values) > 1 and (objection := self._tried(key, (values[:1], values[1:]))):
+            return objection
+        other = max(values, key=partial(_distance, values[0]))
+        often, once = (combined(self._combiner, key, [value]) for value in (values[0], other))
+        return self._tried(key, (often * 4, once), is_lopsided=True)
 
-        plain, *others = first = answers()
-        if not any(_plainly_differ(plain, other, values) for other in others):
-            return None
-        if any(frozen(answers()) != frozen(first) for _ in range(_REPEATS)):
-            return None
-        return (
+    def _tried(self, key: object, parts: _Parts, is_lopsided: bool = False) -> str | None:
+        """Return the objection to combining these parts first, if there is one."""
+        combine, values = partial(combined, self._combiner, key), [*parts[0], *parts[1]]
+
+        def results(shake: Shake) -> list[object]:
+            return [result for part in parts for result in combine(shake(part))]
+
+        def combine_both_ways(shake: Shake) -> tuple[object, object]:
+            return combine(shake(values)), combine(shake(results(shake)))
+
+        def reduce_both_ways(shake: Shake) -> tuple[object, object]:
+            return reduce(shake(values)), reduce(shake(results(shake)))
+
+        def reduce(some: list[object]) -> object:
+            return pairs_of(self._reducer, key, some)
+
+        whole, early = combine(values), results(list)
+        late = combine(early)
+        # If the parts gave back what they were given, no rounding has come between the two ways.
+        is_exact = is_lopsided and frozen(early) == frozen(values[: len(parts[0]) // 4] + parts[1])
+        heading = (
             f"The combiner {name_of(self._job.combiner)} changes the answer "
             f"for the key {short(key)}.\n"
-            f"It makes {short(partial[0])} of the sample {short(values)}, but {short(partial[1])} "
-            f"when {short(parts[0])} and {short(parts[1])} are combined first.\n"
-            f"{known_fix(self._combiner, key) or GENERAL_FIX}"
         )
+        first = f"when {short(parts[0])} and {short(parts[1])} are combined first.\n"
+        if self._differ((whole, late), combine_both_ways, values, is_exact):
+            self._trials = 0  # The reducer may have effects, so it is asked once.
+            if isinstance(self._job.reduce, BlockReducer):
+                return None
+            plain, *others = answers = list(map(reduce, (values, whole, late)))
+            if not any(gaps(plain, other, values, is_exact) for other in others):
+                return None
+            again = (list(map(reduce, (values, whole, late))) for _ in range(_REPEATS))
+            if all(frozen(repeat) == frozen(answers) for repeat in again):
+                return (
+                    f"{heading}It makes {short(whole)} of the sample {short(values)}, but "
+                    f"{short(late)} {first}{known_fix(self._combiner, key) or GENERAL_FIX}"
+                )
+        elif is_lopsided and self._is_reducing and only_computes(self._job.reduce, values):
+            plain, other = reduce(values), reduce(early)
+            if self._differ((plain, other), reduce_both_ways, values, is_exact):
+                return (
+                    f"{heading}The reducer {name_of(self._job.reduce)} makes {short(plain)} of the "
+                    f"sample {short(values)}, but {short(other)} {first}"
+                    f"{known_fix(self._reducer, key) or GENERAL_FIX}"
+                )
+        return None
+
+    def _differ(
+        self, answers: tuple[object, object], again: Compute, values: list[object], is_exact: bool
+    ) -> bool:
+        """Whether two answers differ by more than rounding, and do so every time."""
+        if not (found := gaps(*answers, values, is_exact)):
+            return False
+        if not is_exact:
+            self._measurements -= 1  # Each takes some hundred calls.
+            if self._measurements < 0 or is_rounding(found, again):
+                return False
+        return all(frozen(again(list)) == frozen(answers) for _ in range(_REPEATS))
 
 
-def _plainly_differ(first: Any, second: Any, values: list[Any]) -> bool:
-    """Whether one answer holds a computed number that the other has nothing close to."""
-    forms = frozen(first), frozen(second)
-    if forms[0] == forms[1]:
-        return False
-    given = set(_numbers(frozen(values)))
-    # A combiner may drop a total of zero.
-    ours, theirs = (sorted({0, *_numbers(form)}) for form in forms)
-    if not all(map(math.isfinite, ours + theirs)):
-        return False
-    scale = max((abs(number) for number in given if math.isfinite(number)), default=0)
-    for numbers, others in ((ours, theirs), (theirs, ours)):
-        for number in set(numbers) - given:
-            place = bisect_left(others, number)
-            if not any(_close(number, n, scale) for n in others[max(0, place - 1) : place + 1]):
-                return True
-    return False
-
-
-def _numbers(form: Hashable) -> Iterator[float]:
-    if isinstance(form, tuple):
-        for item in form:
-            yield from _numbers(item)
-    elif isinstance(form, int | float | Decimal):
-        yield form if isinstance(form, int) else float(form)
-
-
-def _close(a: float, b: float, scale: float) -> bool:
-    """Whether rounding may explain a difference. A sum that cancels is off by a part of `scale`."""
-    if isinstance(a, int) and isinstance(b, int):
-        return a == b
-    gap, size = abs(a - b), max(abs(a), abs(b))
-    if gap <= 1e-9 * size + 1e-12 * scale:
-        return True
-    with np.errstate(over="ignore"):
-        for kind in (np.float16, np.float32):
-            is_narrow = float(kind(a)) == a and float(kind(b)) == b
-            if is_narrow and gap <= 4 * float(np.finfo(kind).eps) * max(size, scale):
-                return True
-    # As round(total, 2) does.
-    places = max(-int(Decimal(repr(n)).normalize().as_tuple().exponent) for n in (a, b))
-    return places > 0 and gap <= 2.5 * 10.0**-places
+def _distance(a: object, b: object) -> float:
+    pairs = zip(numbers_in(frozen(a)), numbers_in(frozen(b)), strict=False)
+    return sum(abs(x - y) for x, y in pairs)

@@ -6,6 +6,7 @@ import random
 import statistics
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +14,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import amr
+from amr.tasks.combine.purity import only_computes
 from amr.testing import InlineEngine
 
 SMALL = {"mappers": 2, "reducers": 3}
 SPILLING = {"memory": "16kB"}
+SEEDS = 4
 
 
 def both(function):
@@ -67,7 +70,7 @@ def test_a_mean_is_refused_however_it_is_combined(amr_engine, options):
 
 
 def test_a_mean_is_refused_when_auto_skips_combining(amr_engine):
-    pairs = [(key, 1) for key in range(3000)] + [(1500, 9)]
+    pairs = amr.splits([(key, 1) for key in range(3000)] + [(1500, 9)])
     assert amr_engine.run_sync(both(sum), pairs).counters["combine_input_records"] == 0
     with pytest.raises(amr.CombinerError, match="for the key 1500"):
         amr_engine.run_sync(both(mean), pairs)
@@ -83,6 +86,17 @@ def test_a_mean_is_refused_when_auto_skips_combining(amr_engine):
         (both(mean), [Decimal(n) for n in (2, 2, 12)]),
         (both(mean), [1.7e9, 1.7e9, 1.7e9 + 60]),
         (both(mean), [2e-20, 2e-20, 12e-20]),
+        (both(lambda v: round(mean(v), 1)), [3, 4, 5]),
+        (both(lambda v: round(mean(v), 1)), [4.0, 4.1, 4.3]),
+        (both(lambda v: round(mean(v))), [1, 2, 5]),
+        (both(lambda v: sum(v) // len(v)), [10, 11, 14]),
+        (both(mean), [2001, 2001, 2004]),
+        (both(mean), [1.7e9, 1.7e9, 1.7e9 + 0.5]),
+        (both(mean), [np.float32(n) for n in (20.1, 20.2, 20.4)]),
+        (both(lambda v: mean(v).quantize(Decimal("0.01"))), [Decimal(f"1.0{n}") for n in "125"]),
+        (both(statistics.geometric_mean), [1.5, 1.6, 1.7]),
+        (both(statistics.pvariance), [1.5, 1.6, 1.7]),
+        (both(lambda v: functools.reduce(operator.sub, v)), [9, 2, 4]),
         (both(statistics.median), [1, 2, 12]),
         (both(lambda v: sum(n * n for n in v)), [2, 2, 12]),
     ],
@@ -90,6 +104,74 @@ def test_a_mean_is_refused_when_auto_skips_combining(amr_engine):
 def test_other_spellings_of_the_mistake_are_refused(amr_engine, job, values):
     with pytest.raises(amr.CombinerError):
         amr_engine.run_sync(job, under_one_key(values[:2], values[2:]))
+
+
+def size(values):
+    return sum(1 for _ in values)
+
+
+class Counting(amr.Reducer):
+    def setup(self):
+        self.counts = {}
+
+    def reduce(self, key, values):
+        amr.counter("keys", "seen").increment()
+        self.counts[key] = len(values)
+
+    def cleanup(self):
+        yield from self.counts.items()
+
+
+@pytest.mark.parametrize("values", [[1] * 6, [3, 5, 1, 2]])
+@pytest.mark.parametrize(
+    ("combiner", "reduce"),
+    [
+        (total, lambda key, values: [(key, len(values))]),
+        (total, lambda key, values: [(key, {"n": size(values)})]),
+        (total, Counting()),
+        (total, lambda key, values: [(key, np.mean(values))]),
+        (total, lambda key, values: [(key, max(values))]),
+        (lambda key, values: [(key, max(values))], total),
+    ],
+)
+def test_a_reducer_that_can_tell_is_refused(amr_engine, combiner, reduce, values):
+    with pytest.raises(amr.CombinerError, match="The reducer"):
+        amr_engine.run_sync(amr.Job(combiner=combiner, reduce=reduce), under_one_key(values))
+
+
+SEEN = []
+
+
+class Remembering(amr.Reducer):
+    seen = SEEN
+
+    def reduce(self, key, values):
+        self.seen.append(key)
+
+
+def numbering(key, values):
+    global NUMBER
+    NUMBER = key
+
+
+@pytest.mark.parametrize(
+    "reducer",
+    [
+        *(Remembering(), numbering, functools.partial(numbering)),
+        lambda key, values: SEEN.append(key),
+        lambda key, values, add=SEEN.append: add(key),
+        lambda key, values, show=print: show(key),
+        lambda key, values: print(key),
+        lambda key, values: np.save(key, values),
+        lambda key, values: numbering(key, values),
+        lambda key, values: [random.random() for _ in values],
+        lambda key, values: amr.context().params["seen"].add(key),
+    ],
+)
+def test_a_reducer_with_effects_is_told_from_one_without(reducer):
+    assert not only_computes(reducer, [1])
+    assert only_computes(total, [1])
+    assert not only_computes(total, [Path("a value that can write")])
 
 
 def test_a_combiner_that_does_not_run_is_not_judged(amr_engine):
@@ -159,6 +241,62 @@ def test_a_lawful_combiner_is_accepted(amr_engine, name):
     result = amr_engine.run_sync(job, under_one_key(values[:3], values[3:]), **SMALL)
     assert result.counters["combine_input_records"] == len(values)
     assert {key for key, _ in result.pairs} == {"k"}
+
+
+def pooled(cast):
+    def merge(a, b):
+        (m, ours, our_squares), (n, theirs, their_squares) = a, b
+        gap = theirs - ours
+        squares = our_squares + their_squares + gap * gap * m * n / (m + n)
+        return m + n, cast(ours + gap * n / (m + n)), squares
+
+    return lambda values: functools.reduce(merge, values)
+
+
+def from_squares(values):
+    count = sum(n for n, _, _ in values)
+    middle = sum(n * mean for n, mean, _ in values) / count
+    return count, middle, sum(s + n * mean * mean for n, mean, s in values) - count * middle**2
+
+
+def any_of(chances):
+    return 1 - math.prod(1 - p for p in chances)
+
+
+ROUNDING = {
+    "float32": (pooled(np.float32), lambda x: (1, np.float32(1000 + x), np.float32(0))),
+    "hidden float32": (pooled(lambda x: float(np.float32(x))), lambda x: (1, 1000 + x, 0.0)),
+    "rounded mean": (pooled(lambda x: round(x, 2)), lambda x: (1, 20 + 9 * x, 0.0)),
+    "timestamps": (pooled(float), lambda x: (1, 1.7e9 + x / 100, 0.0)),
+    "nanoseconds": (pooled(float), lambda x: (1, 17 * 10**17 + int(x * 1e5), 0.0)),
+    "cancelling": (from_squares, lambda x: (1, 1.7e9 + 600 * x, 0.0)),
+    "tiny chances": (any_of, lambda x: x * 1e-12),
+    "tinier chances": (any_of, lambda x: x * 1e-15),
+    "percentages": (lambda v: 100 * any_of(p / 100 for p in v), lambda x: x * 1e-12),
+    "float16": (sum, lambda x: np.array([x, 1 - x], np.float16)),
+    "cents": (lambda v: round(sum(v), 2), lambda x: x),
+    "whole numbers": (lambda v: round(sum(v)), lambda x: 9 * x),
+    "product": (lambda v: round(math.prod(v), 3), lambda x: 0.5 + x),
+    "decimals": (lambda v: sum(v).quantize(Decimal("0.01")), Decimal),
+    "logarithms": (lambda v: math.log(sum(map(math.exp, v))), lambda x: -1.1 + x / 1e6),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDING)
+def test_rounding_alone_is_never_refused(name):
+    function, value_of = ROUNDING[name]
+    for rng in map(random.Random, range(SEEDS)):
+        splits = [[value_of(rng.random()) for _ in range(rng.randint(1, 5))] for _ in range(3)]
+        result = InlineEngine().run_sync(both(function), under_one_key(*splits), reducers=1)
+        assert len(result.pairs) == 1
+
+
+def test_a_reducer_may_round_what_the_combiner_added():
+    job = amr.Job(combiner=total, reduce=lambda key, values: [(key, int(100 * sum(values)))])
+    for rng in map(random.Random, range(SEEDS)):
+        cents = [rng.randrange(500) for _ in range(5)]
+        result = InlineEngine().run_sync(job, under_one_key([n / 100 for n in cents]), reducers=1)
+        assert result.to_dict()["k"] in (sum(cents) - 1, sum(cents))
 
 
 @pytest.mark.parametrize("options", [{}, {"combine": "off"}, SPILLING])
