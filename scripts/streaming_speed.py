@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from amr.model.settings.options import usable_cores
+from amr.model.settings.cores import usable_cores
 
 FULL_BYTES = 200_000_000
 

@@ -8,11 +8,13 @@ happens to run it changes the draws.
 import pickle
 import random
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from hashlib import blake2b
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
+
+from amr.caller.relay import in_caller
 
 if TYPE_CHECKING:
     from numpy.random import BitGenerator, RandomState
@@ -29,6 +31,8 @@ class Stream(NamedTuple):
 
     generator: Generator
     seed: bytes
+    unseen_name: str | None = None
+    """The name of a global generator that the job does not reach, though a library may draw."""
 
 
 def is_generator(item: object) -> TypeGuard[Generator]:
@@ -46,44 +50,71 @@ def global_names() -> list[str]:
     return [f"{module}:{name}" for module, name in pairs if hasattr(sys.modules.get(module), name)]
 
 
-def streams_of(generators: Iterable[Generator]) -> list[Stream]:
-    """Take the generators' states for one run.
+def streams_of(reached: Collection[Generator]) -> list[Stream]:
+    """Take the states of these generators and the global ones, for one run.
 
-    Python's and NumPy's global generators move on, as do those known to have had no seed, so
-    that a second run does not repeat the first.
+    So that a second run does not repeat the first, the global ones move on if the job uses them,
+    and so do those known to have had no seed.
     """
-    streams = [Stream(one, blake2b(pickle.dumps(_state(one))).digest()) for one in generators]
-    for generator, _ in streams:
+    streams = [Stream(one, _digest(one)) for one in reached]
+    for generator in reached:
         entropy = getattr(getattr(generator, "seed_seq", None), "entropy", 0)
-        if generator in map(resolve_name, global_names()):
-            generator.random()  # type: ignore[union-attr]
-        elif isinstance(entropy, int) and entropy >= _LEAST_DRAWN_SEED:
+        if isinstance(entropy, int) and entropy >= _LEAST_DRAWN_SEED:
             generator.random_raw()  # type: ignore[union-attr]
+    for name in global_names():
+        if (shared := resolve_name(name)) in reached:
+            shared.random()
+        else:
+            streams.append(Stream(shared, _digest(shared), name))
     return streams
 
 
 @contextmanager
 def drawing_for(task: str, streams: list[Stream]) -> Iterator[None]:
     """Put each generator on the task's stream, and afterwards back, as it may be the caller's."""
-    before = [_state(generator) for generator, _ in streams]
-    for generator, seed in streams:
-        _seed(generator, int.from_bytes(blake2b(task.encode(), key=seed, digest_size=16).digest()))
+    with ExitStack() as stack:
+        for stream in streams:
+            stack.enter_context(_drawing(task, stream))
+        yield
+
+
+@contextmanager
+def _drawing(task: str, stream: Stream) -> Iterator[None]:
+    generator, seed, unseen_name = stream
+    before = _state(generator)
+    _seed(generator, blake2b(task.encode(), key=seed, digest_size=16).digest())
+    start = unseen_name and _digest(generator)
     try:
         yield
     finally:
-        for (generator, _), state in zip(streams, before, strict=True):
-            generator.__setstate__(state)  # type: ignore[arg-type, union-attr]
+        has_drawn = start and start != _digest(generator)
+        generator.__setstate__(before)  # type: ignore[arg-type, union-attr]
+        if unseen_name and has_drawn:
+            in_caller(_move_on, unseen_name, seed)
+
+
+def _move_on(name: str, seed: bytes) -> None:
+    """Draw once, however many tasks ask for it."""
+    if _digest(generator := resolve_name(name)) == seed:
+        generator.random()
+
+
+def _digest(generator: Generator) -> bytes:
+    return blake2b(pickle.dumps(_state(generator))).digest()
 
 
 def _state(generator: Generator) -> object:
     return generator.__getstate__()
 
 
-def _seed(generator: Generator, seed: int) -> None:
+def _seed(generator: Generator, digest: bytes) -> None:
+    seed = int.from_bytes(digest)
     if isinstance(generator, random.Random):
         generator.seed(seed)
-    elif bits := getattr(generator, "_bit_generator", None):
+    elif not (bits := getattr(generator, "_bit_generator", None)):
+        generator.__setstate__(_state(type(generator)(seed)))  # type: ignore[arg-type]
+    elif type(bits).__name__ == "MT19937":  # Every task pays for this, and it is the quick way.
+        generator.seed(list(digest))  # type: ignore[union-attr]
+    else:
         # A RandomState also holds the second of each pair of normal deviates.
         generator.__setstate__(type(bits)(seed).state | {"has_gauss": 0, "gauss": 0.0})
-    else:
-        generator.__setstate__(_state(type(generator)(seed)))  # type: ignore[arg-type]

@@ -19,6 +19,16 @@ _SETTINGS = (
 )
 """A module, and its functions that get and set one value."""
 
+_THREAD_COUNTS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    *("NUMBA_NUM_THREADS", "NUMEXPR_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"),
+)
+"""Left alone, each of these libraries starts a thread for every core, in every worker."""
+_HOSTS_OWN = re.compile(
+    r"(PY)?SPARK_.*|PYTHON.*|(LD_LIBRARY_)?PATH|(JAVA_|HADOOP_)?HOME|TMPDIR|USER|LOGNAME|HOSTNAME"
+)
+"""Variables that an executor of Spark's keeps as it has them."""
+
 _Pattern = re.Pattern[str] | str | None
 
 
@@ -38,9 +48,11 @@ class Settings(NamedTuple):
     locale: str
     filters: list[_Filter]
     environ: dict[str, str]
+    argv: list[str]
+    threads: int
 
     @classmethod
-    def here(cls, names: Collection[str]) -> "Settings":
+    def here(cls, names: Collection[str], threads: int) -> "Settings":
         """Return this process's settings, with the environment variables among these names."""
         import locale
 
@@ -50,9 +62,10 @@ class Settings(NamedTuple):
             _Filter(action, message, _name(category), module, line)  # type: ignore[arg-type]
             for action, message, category, module, line in warnings.filters
         ]
-        named = names if "environ" in names or "getenv" in names else ()
+        named = names if {"environ", "getenv"}.intersection(names) else ()
         environ = {name: os.environ[name] for name in ("TZ", *named) if name in os.environ}
-        return cls(values, locale.setlocale(locale.LC_ALL), filters, environ)
+        argv = list(map(str, sys.argv))
+        return cls(values, locale.setlocale(locale.LC_ALL), filters, environ, argv, threads)
 
     def adopt(self, undo: ExitStack) -> None:
         """Make them this process's."""
@@ -71,13 +84,30 @@ class Settings(NamedTuple):
         ]
 
     def adopt_environment(self, undo: ExitStack) -> None:
-        """Add the variables that this process lacks. Only Spark's workers lack any."""
-        if missing := self.environ.keys() - os.environ.keys():
+        """Set what modules read as they load. Spark's workers have not inherited it."""
+        undo.callback(setattr, sys, "argv", sys.argv)
+        sys.argv = self.argv
+        threads = os.environ.get("OMP_NUM_THREADS", str(self.threads)).partition(",")[0]
+        wanted = {name: threads for name in _THREAD_COUNTS if name not in os.environ}
+        for name, value in self.environ.items():
+            if os.environ.get(name) != value and not (
+                name in os.environ and _HOSTS_OWN.fullmatch(name)
+            ):
+                wanted[name] = value
+        if "TZ" in wanted:
             undo.callback(time.tzset)
-            for name in missing:
-                os.environ[name] = self.environ[name]
-                undo.callback(os.environ.pop, name, None)
+        for name, value in wanted.items():
+            undo.callback(_set_variable, name, os.environ.get(name))
+            os.environ[name] = value
+        if "TZ" in wanted:
             time.tzset()
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
 
 
 def _change(

@@ -22,6 +22,8 @@ from typing import NamedTuple, Protocol
 
 from amr.caller import generators
 from amr.caller.functions import Cell, Reduction, Script, on_module, stand_in_for
+from amr.caller.line_coverage import Measured
+from amr.caller.messages import Messages
 from amr.caller.origins import (
     Origin,
     forget_stale_modules,
@@ -62,11 +64,10 @@ NewPickler = Callable[[io.IOBase, Reducer], AbstractContextManager[Pickler]]
 """Makes a pickler that asks the reducer first."""
 
 
-class Shipment(NamedTuple):
-    """The pickle, and the classes in it that went by value."""
-
-    pickled: bytes
+class _Shipment(NamedTuple):
+    pickled: memoryview
     classes: dict[str, type]
+    names: set[str]
 
 
 class _Ending(NamedTuple):
@@ -77,8 +78,20 @@ class _Ending(NamedTuple):
     classes: dict[str, type]
 
 
-def pack(job: object, state: TaskState | None, new_pickler: NewPickler) -> Shipment:
-    """Pickle a job, and fill in its `state`. Without one, no random generator moves on."""
+def pack(job: object, state: TaskState, threads: int, new_pickler: NewPickler) -> bytes:
+    """Pickle a job, and fill in its `state`. A worker's libraries may start so many `threads`."""
+    shipment = _packed(job, state, new_pickler)
+    settings = Settings.here(shipment.names, threads)
+    header = pickle.dumps((own_stamps(), settings, Messages.here(), Measured.here()))
+    return header + shipment.pickled
+
+
+def classes_by_value(job: object, new_pickler: NewPickler) -> dict[str, type]:
+    """Return the classes that `pack` sends whole, each by its token."""
+    return _packed(job, None, new_pickler).classes
+
+
+def _packed(job: object, state: TaskState | None, new_pickler: NewPickler) -> _Shipment:
     try:
         return _Packer(new_pickler, is_careful=False).pack(job, state)
     except Exception:
@@ -89,9 +102,10 @@ def pack(job: object, state: TaskState | None, new_pickler: NewPickler) -> Shipm
 def unpack(pickled: bytes, undo: ExitStack) -> tuple[object, dict[str, type]]:
     """Load a job in a worker, and adopt the caller's state until `undo` is closed."""
     stream = io.BytesIO(pickled)
-    stamps, settings = pickle.load(stream)
+    stamps, settings, messages, measured = pickle.load(stream)
     forget_stale_modules(stamps)
     settings.adopt_environment(undo)
+    messages.before_imports(undo)
     unpickler = pickle.Unpickler(stream)
     job, changes = unpickler.load(), []
     while isinstance(item := unpickler.load(), str):
@@ -105,8 +119,9 @@ def unpack(pickled: bytes, undo: ExitStack) -> tuple[object, dict[str, type]]:
     apply(changes, item.left, undo)
     stand_in_for(item.scripts, undo)
     settings.adopt(undo)  # Last, since imports add filters of warnings, and may warn.
-    if item.state is not None:
-        item.state.streams = item.streams
+    messages.adopt(undo)
+    item.state.streams = item.streams
+    item.state.report_coverage = measured and measured.start(undo)
     return job, item.classes
 
 
@@ -130,7 +145,7 @@ class _Packer:
         self._plain: set[type] = set()
         """The classes whose instances need no attention. A table may hold millions."""
 
-    def pack(self, job: object, state: TaskState | None) -> Shipment:
+    def pack(self, job: object, state: TaskState | None) -> _Shipment:
         stream, reach = io.BytesIO(), self._reach
         if state:
             state.streams = []
@@ -145,7 +160,7 @@ class _Packer:
                 if generators.is_generator(owner := getattr(named, "__self__", None)):
                     self._meet(owner)
             left = {place for kept in self._kept for place in reach.made_on_demand(kept)}
-            streams = generators.streams_of(self._generators.values()) if state else []
+            streams = generators.streams_of([*self._generators.values()]) if state else []
             classes = dict(pickler.classes)
             scripts = [
                 one._replace(definitions={**one.definitions}) for one in self._scripts.values()
@@ -153,8 +168,7 @@ class _Packer:
             pickler.dump(_Ending(left, scripts, state, streams, classes))
         if state:
             state.streams = streams
-        header = pickle.dumps((own_stamps(), Settings.here(reach.names)))
-        return Shipment(header + stream.getbuffer(), classes)
+        return _Shipment(stream.getbuffer(), classes, reach.names)
 
     def _meet(self, item: object) -> Reduction | None:
         """Take note of an object on its way into the pickle, and reduce it if it is special."""

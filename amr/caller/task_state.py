@@ -2,22 +2,27 @@
 
 import decimal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from amr.caller.generators import Stream, drawing_for
+from amr.caller.messages import flush_printed
 from amr.caller.refusal import insisting
 
 
 class TaskState:
-    """Make it in the caller's context: the decimal context and NumPy's `errstate` live there."""
+    """Make it in the caller's context: the decimal context and NumPy's settings live there."""
 
-    def __init__(self) -> None:
+    def __init__(self, stage_number: int = 0) -> None:
+        self._stage_number = stage_number
         self._decimals = decimal.getcontext().copy()
-        numpy = sys.modules.get("numpy")
-        self._float_errors = numpy.geterr() if numpy and hasattr(numpy, "geterr") else {}
+        self._float_errors, self._printing = {}, {}
+        if hasattr(numpy := sys.modules.get("numpy"), "get_printoptions") and numpy:
+            self._float_errors, self._printing = numpy.geterr(), numpy.get_printoptions()
         self.streams: list[Stream] = []
         """Filled in when the job is shipped, which is what finds its generators."""
+        self.report_coverage: Callable[[], None] | None = None
+        """Filled in by a worker."""
 
     @contextmanager
     def in_task(self, task: str) -> Iterator[None]:
@@ -25,8 +30,12 @@ class TaskState:
         import numpy
 
         with ExitStack() as stack:
+            if self.report_coverage:
+                stack.callback(self.report_coverage)
+            stack.callback(flush_printed)
             stack.enter_context(insisting())
             stack.enter_context(decimal.localcontext(self._decimals))
             stack.enter_context(numpy.errstate(**self._float_errors))
-            stack.enter_context(drawing_for(task, self.streams))
+            stack.enter_context(numpy.printoptions(**self._printing))
+            stack.enter_context(drawing_for(f"{self._stage_number} {task}", self.streams))
             yield

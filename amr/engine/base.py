@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 from amr.engine.executor import Emit, Executor
+from amr.engine.limits import naming_limits
 from amr.engine.pipeline import Plan, check_links, resolve, run_plan
 from amr.engine.result import Result
 from amr.engine.threads import block_on, in_thread, to_the_end
@@ -75,7 +76,8 @@ class BaseEngine(ABC):
 
     def run_sync(self, job: Job, source: Any, **options: Any) -> Result:
         """`run`, for code that has no event loop."""
-        return block_on(partial(self.run, job, source, **options))
+        with naming_limits():
+            return block_on(partial(self.run, job, source, **options))
 
     @asynccontextmanager
     async def start(self, job: Job, source: Any, **options: Any) -> AsyncIterator[Run]:
@@ -125,5 +127,6 @@ class BaseEngine(ABC):
         return plan
 
     async def _run(self, plan: Plan, source: Any, emit: Emit | None) -> Result:
-        async with self._executor(plan, emit) as executor:
-            return await run_plan(executor, plan, source)
+        with naming_limits():
+            async with self._executor(plan, emit) as executor:
+                return await run_plan(executor, plan, source)

@@ -16,6 +16,7 @@ from amr.formats.files import Files
 from amr.formats.spool import SpoolSink, Written
 from amr.model.checks import name_of
 from amr.model.errors import AmrError, OutputError, UsageError
+from amr.model.hooks import refuse_async, run_hook
 from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.model.stores import Sink
@@ -59,6 +60,7 @@ class Outputs:
             options = plan[number][1]
             if (given := options.output) is not None:
                 sink = given if isinstance(given, Sink) else Files(given)
+                refuse_async(sink, "write")
                 self._all.append(_Output(sink, number or self._last, options.overwrite))
         _refuse_overlaps([output.sink for output in self._all])
 
@@ -93,7 +95,7 @@ class Outputs:
         for output in self._all:
             if output.is_open:
                 with suppress(AmrError):  # The error that ended the run is the one to report.
-                    await output.call("abort", output.sink.abort)
+                    await output.call("abort", partial(run_hook, output.sink, "abort"))
 
     @contextmanager
     def naming(self, stage: int) -> Iterator[None]:

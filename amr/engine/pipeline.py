@@ -9,6 +9,8 @@ from typing import Any
 
 import aiofiles.threadpool
 
+from amr.caller.relay import relaying
+from amr.caller.task_state import TaskState
 from amr.engine.executor import Executor
 from amr.engine.inputs import Feed, open_input
 from amr.engine.outputs import Outputs
@@ -92,11 +94,12 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
             is_last, output = number == len(plan) - 1, outputs.of(number)
             sink = outputs.sink(number, executor.scratch)
             stage = Stage(job, feed.source, sink, replace(options, output=None), executor.scratch)
-            stage = replace(stage, earlier_classes=classes)
+            stage = replace(stage, earlier_classes=classes, caller=TaskState(number))
             with outputs.naming(number):
                 if stage.needs_sample:
                     await feed.draw_all()
-                outcome = await executor.run_stage(stage, feed, number)
+                async with relaying(executor.scratch):
+                    outcome = await executor.run_stage(stage, feed, number)
             receipts = [receipt for _, receipt in sorted(outcome.tally.receipts.items())]
             measured.append(outcome.measurements(job, replace(options, output=output)))
             trace += sorted(outcome.tally.trace, key=_task_order)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from amr.engine.standard_streams import fill_standard_descriptors
 from amr.model.errors import AmrError, UsageError
+from amr.model.hooks import wait_on_loop
 
 T = TypeVar("T")
 _LOOP_DESCRIPTORS = 12
@@ -56,8 +57,13 @@ async def in_user_thread(function: Callable[[], T]) -> T:
 
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
     """Make a blocking call that must not be left half done, even if every task is cancelled."""
-    call = partial(copy_context().run, function, *arguments)
-    return await to_the_end(asyncio.get_running_loop().run_in_executor(None, call))
+    loop, context = asyncio.get_running_loop(), copy_context()
+    context.run(wait_on_loop.set, partial(_wait_on, loop))
+    return await to_the_end(loop.run_in_executor(None, partial(context.run, function, *arguments)))
+
+
+def _wait_on(loop: asyncio.AbstractEventLoop, work: Awaitable[object]) -> object:
+    return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, None), loop).result()
 
 
 async def to_the_end(work: Awaitable[T]) -> T:

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from amr.model.aggregators import Aggregator
 from amr.model.checks import explains_arguments, name_of
 from amr.model.errors import UsageError
+from amr.model.hooks import is_async, refuse_async
 
 if TYPE_CHECKING:  # A script's spawner cannot start until this file has loaded.
     from amr.model.columns import Pairs
@@ -186,17 +187,13 @@ class Job:
         return [(replace(self, followers=()) if self.followers else self, {}), *self.followers]
 
 
-def is_async(function: object) -> bool:
-    """Whether a function, or an instance's `__call__`, is an `async def`."""
-    return callable(function) and any(
-        inspect.iscoroutinefunction(one) or inspect.isasyncgenfunction(one)
-        for one in (function, type(function).__call__)
-    )
-
-
 def _check_shape(
     name: str, given: Any, classes: tuple[type, ...], arguments: tuple[str, ...]
 ) -> None:
+    if isinstance(given, Reducer):
+        refuse_async(given, "setup", "reduce", "cleanup")
+    if isinstance(given, Aggregator):
+        refuse_async(given, "start", "merge", "add", "finish")
     if given is None or isinstance(given, classes):
         return
     if isinstance(given, type) and issubclass(given, classes):

@@ -26,7 +26,10 @@ import cloudpickle
 
 from amr.caller import shipment
 from amr.caller.origins import is_named_in, worker_can_import
+from amr.caller.relay import open_relay
 from amr.caller.task_state import TaskState
+from amr.model.settings.cores import usable_cores
+from amr.model.settings.options import Options
 
 _PROTOCOL = 5
 _DEFINITIONS = (type, FunctionType, _CachedFunction)
@@ -58,19 +61,25 @@ def pack(item: Any) -> bytes:
     return stream.getvalue()
 
 
-class _Shippable(Protocol):
+class _Stage(Protocol):
     @property
     def caller(self) -> TaskState: ...
 
-
-def ship(job: _Shippable) -> bytes:
-    """Pickle a job in the driver, with the caller's state and a token for each class by value."""
-    return shipment.pack(job, job.caller, _JobPickler).pickled
+    @property
+    def options(self) -> Options: ...
 
 
-def shipped_classes(job: object) -> tuple[type, ...]:
+def ship(stage: _Stage) -> bytes:
+    """Pickle a stage in the driver, with the caller's state and a token for each class by value."""
+    options = stage.options
+    share = usable_cores() // max(options.mappers, options.reducers)
+    threads = max(1, share) if options.clock == "real" else 1
+    return shipment.pack(stage, stage.caller, threads, _JobPickler)
+
+
+def shipped_classes(stage: object) -> tuple[type, ...]:
     """Return the classes that `ship` gives a token."""
-    return tuple(shipment.pack(job, None, _JobPickler).classes.values())
+    return tuple(shipment.classes_by_value(stage, _JobPickler).values())
 
 
 def pack_input(records: Any) -> bytes:
@@ -81,16 +90,21 @@ def pack_input(records: Any) -> bytes:
     return stream.getvalue()
 
 
-def receive(shipped: bytes) -> Any:
-    """Load a shipped job in a worker, which takes on the caller's state until `release`."""
+def receive(shipped: bytes, scratch: str | None = None) -> Any:
+    """Load a stage in a worker, which takes on the caller's state until `release`.
+
+    What tasks log goes to the stage's scratch folder, or to this worker's own `scratch`.
+    """
     global _is_worker
     _is_worker = True
     release()
-    job, classes = shipment.unpack(shipped, _adopted)
+    stage: Any
+    stage, classes = shipment.unpack(shipped, _adopted)
+    open_relay(scratch or stage.scratch, _adopted)
     _classes.update(classes)
     _job_tokens.clear()
     _job_tokens.update({kind: token for token, kind in classes.items()})
-    return job
+    return stage
 
 
 def release() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amr.model.settings.options import usable_cores
+from amr.model.settings.cores import usable_cores
 from amr.report.measurements import AttemptRecord, Measurements
 
 # Workers that get less than this much of a core each were waiting for something.

@@ -14,6 +14,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from amr.caller.relay import replay
 from amr.engine.base import BaseEngine
 from amr.engine.executor import Emit, Executor, Outcome, shipped
 from amr.engine.inputs import Feed, drawn_file
@@ -86,6 +87,12 @@ class _SparkExecutor(Executor):
         self._stored: dict[str, int] = {}
         """And its checksum."""
 
+    def watch(self, folders: Sequence[os.PathLike[str] | str]) -> None:
+        """Let executors that run as another user pass through these folders, but not list them."""
+        for folder in folders:
+            with suppress(OSError):  # Some file systems have no modes.
+                os.chmod(folder, os.stat(folder).st_mode | 0o011)
+
     def release(self) -> None:
         shutil.rmtree(self.scratch, ignore_errors=True)
         for rdd in self._kept:
@@ -142,6 +149,7 @@ class _SparkExecutor(Executor):
 
     def _outcome(self, stage: Stage, records: list[Any], keeps: bool) -> Outcome:
         accounts: list[Account] = [unpack(note.account) for note in filter(_is_note, records)]
+        replay(line for account in accounts for line in account.relayed.splitlines())
         _check_flows(accounts, self._stored)
         self._stored = dict(chain.from_iterable(account.stored.items() for account in accounts))
         outcome = Outcome()

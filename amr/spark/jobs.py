@@ -14,6 +14,8 @@ from amr.spark.failures import from_spark
 
 _POLL_S = 0.2
 _KILL_PATIENCE_S = 10
+_LOSER_PATIENCE_S = 150
+"""By default, Spark gives up on a silent executor after 120 s."""
 
 
 async def collect(rdd: Any, watch: Callable[[list[Any]], None] | None = None) -> list[Any]:
@@ -37,7 +39,12 @@ async def collect(rdd: Any, watch: Callable[[list[Any]], None] | None = None) ->
             await asyncio.wait([finished], timeout=_POLL_S if watch else None)
             if watch:
                 watch(await asyncio.to_thread(_stages, context, group))
-        return finished.result()
+        records = finished.result()
+        # An attempt that lost a race runs on until Spark has killed it, and may be writing.
+        due_s = time.monotonic() + _LOSER_PATIENCE_S
+        while await asyncio.to_thread(_is_busy, context, group) and time.monotonic() < due_s:
+            await asyncio.sleep(_POLL_S / 10)
+        return records
     except BaseException:
         await to_the_end(asyncio.to_thread(_stop, context, group, done))
         raise
@@ -50,6 +57,14 @@ def _stages(context: Any, group: str) -> list[Any]:
     return list(filter(None, map(tracker.getStageInfo, numbers)))
 
 
+def _is_busy(context: Any, group: str) -> bool:
+    """Spark's tracker lags. Its count of tasks holds once it shows that the job is over."""
+    tracker = context.statusTracker()
+    jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)))
+    is_running = any(job.status == "RUNNING" for job in jobs)
+    return is_running or any(stage.numActiveTasks for stage in _stages(context, group))
+
+
 def _stop(context: Any, group: str, done: Future[Any]) -> None:
     """Cancel the job, which may not have been submitted yet, and wait for its tasks to end."""
     due_s = time.monotonic() + _KILL_PATIENCE_S
@@ -57,7 +72,7 @@ def _stop(context: Any, group: str, done: Future[Any]) -> None:
         while not done.done() and time.monotonic() < due_s:
             context.cancelJobGroup(group)
             wait([done], _POLL_S)
-        while any(s.numActiveTasks for s in _stages(context, group)) and time.monotonic() < due_s:
+        while _is_busy(context, group) and time.monotonic() < due_s:
             time.sleep(_POLL_S / 4)
     except Exception:  # A session that has stopped has no tasks left.
         return

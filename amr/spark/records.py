@@ -67,6 +67,8 @@ class Account:
     """The same for the pieces of each part that is left for the next job of a chain."""
     loaded: Counter[str] = field(default_factory=Counter)
     spark_partition: int = 0
+    relayed: bytes = b""
+    """What it logged, and its other calls to the caller's process."""
 
 
 def moved(split: Split, folder: str) -> Split:

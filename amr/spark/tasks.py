@@ -16,15 +16,16 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
+from amr.caller.relay import calls_in
 from amr.formats.spool import SpoolSink
 from amr.model.columns import Pairs
 from amr.model.context import Pulse
-from amr.model.errors import AmrError, writing_to
+from amr.model.errors import writing_to
 from amr.model.stores import Sink, Split
 from amr.records.frames import PREFIX_BYTES, FrameFile, Header, unseal
 from amr.records.pickling import pack, receive, release, unpack
 from amr.report.measurements import AttemptRecord, TransferRecord
-from amr.spark.failures import for_spark
+from amr.spark.failures import failing_for_spark
 from amr.spark.records import Account, Note, Parcel, Piece, Setting, Work, moved
 
 _PIECE_BYTES = 1 << 20
@@ -35,18 +36,15 @@ def attempt(
 ) -> Iterator[Any]:
     """Do one Spark task, and yield `(partition, record)` for all that it gives out."""
     parent = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0]  # Spark clears it at its end.
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix="amr-", dir=parent or None) as folder,
-            tempfile.TemporaryFile(dir=folder) as frames,
-        ):
-            folder = os.path.abspath(folder)
-            with _as_in_the_driver(setting):
-                running = Attempt(setting, folder, FrameFile(frames.fileno()))
-                work(running, records)
-            yield from running.output()
-    except AmrError as error:
-        raise for_spark(error) from None
+    with (
+        tempfile.TemporaryDirectory(prefix="amr-", dir=parent or None) as folder,
+        tempfile.TemporaryFile(dir=folder) as frames,
+        failing_for_spark(folder := os.path.abspath(folder)),
+    ):
+        with _as_in_the_driver(setting):
+            running = Attempt(setting, folder, FrameFile(frames.fileno()))
+            work(running, records)
+        yield from running.output()
 
 
 class Attempt:
@@ -61,7 +59,7 @@ class Attempt:
         self._index, self._try = context.partitionId(), context.attemptNumber() + 1
         self._began_s, self._cpu_s = setting.began_s, time.process_time()
         self._folder, self._frames, self._pulse = folder, frames, Pulse()
-        stage = receive(setting.shipped_stage)
+        stage = receive(setting.shipped_stage, folder)
         self._spools = isinstance(stage.sink, SpoolSink)
         sink = replace(stage.sink, folder=folder) if self._spools else stage.sink
         self._stage = replace(
@@ -145,6 +143,7 @@ class Attempt:
                         self._account.stored[written.part] += xxh3_64_intdigest(data)
                         yield home, Piece(written.part, data)
         if self._account.attempts:
+            self._account.relayed = calls_in(self._folder)
             self._notes.append(Note(pack(self._account)))
         yield from ((home, note) for note in self._notes)
 

@@ -1,6 +1,7 @@
 """Each task draws its own random numbers, and a seed fixes them."""
 
 import random
+import statistics
 from random import random as draw
 
 import numpy as np
@@ -71,3 +72,23 @@ def test_a_job_that_draws_nothing_leaves_the_callers_generator_alone(any_engine)
     before = random.getstate()
     draws(any_engine, lambda number: [(number, 1)])
     assert random.getstate() == before
+
+
+def test_a_library_that_draws_unseen_follows_the_callers_seed(engine):
+    def sample(number):
+        yield number, statistics.NormalDist().samples(1)[0]
+
+    found = []
+    for one in (engine, InlineEngine()):
+        random.seed(1)
+        found.append([draws(one, sample) for _ in range(2)])
+    random.seed()
+    assert found[0] == found[1]
+    assert len({number for run in found[0] for number in run.values()}) == 16
+
+
+def test_the_jobs_of_a_chain_draw_different_numbers(any_engine):
+    generator = random.Random(1)
+    job = amr.Job(map=lambda record: [(record, generator.random())])
+    [((_, first), second)] = any_engine.run_sync(job.then(job), [0], reducers=1).pairs
+    assert first != second

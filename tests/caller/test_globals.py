@@ -16,12 +16,7 @@ import pytest
 
 import amr
 from amr.testing import InlineEngine
-
-
-def answer(engine, function, **options):
-    job = amr.Job(map=lambda _: [(0, function())])
-    return engine.run_sync(job, [0], reducers=0, **options).pairs[0][1]
-
+from tests.support.caller import answer
 
 SETTINGS = """
     import argparse, contextlib, contextvars, dataclasses, enum, functools, threading

@@ -1,14 +1,22 @@
 """The same jobs on real Spark, with two executors that are processes of their own."""
 
 import asyncio
+import importlib
+import logging
 import os
 import random
 import re
 import runpy
 import shutil
+import sys
+import tempfile
 import time
 from collections import Counter, namedtuple
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -17,6 +25,7 @@ import amr
 from amr.spark import SparkEngine
 from amr.spark.engine import _check_flows
 from amr.spark.records import Account
+from tests.support.caller import SETTINGS, answer
 from tests.support.examples import EXAMPLES, example
 
 pytestmark = [pytest.mark.spark, pytest.mark.xdist_group("spark")]
@@ -189,6 +198,115 @@ def test_an_error_is_amrs_own_and_leaves_no_output(spark, text):
         spark.run_sync(amr.Job(map=lambda line: 1 / 0), text, output="out")
     assert "java" not in str(caught.value).lower()
     assert os.listdir() == ["in.txt"]
+
+
+def test_the_callers_settings_hold_and_leave_with_their_run(spark):
+    readers = [read for _, read in SETTINGS.values()]
+
+    def read_all():
+        return [read() for read in readers]
+
+    before = read_all()
+    with ExitStack() as undo:
+        for change, _ in SETTINGS.values():
+            change(undo)
+        assert answer(spark, read_all, mappers=1) == read_all()
+    assert [answer(spark, read_all, mappers=1) for _ in range(2)] == [before] * 2
+
+
+def test_workers_that_outlive_a_run_have_the_callers_code_and_globals(spark, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    code = (
+        "LIMIT, seen = 0, []\ndef map(n):\n    seen.append(n)\n    yield n, ({}, LIMIT, len(seen))"
+    )
+    for version in (1, 22):
+        (tmp_path / "reloaded.py").write_text(code.format(version))
+        importlib.invalidate_caches()
+        module = importlib.reload(importlib.import_module("reloaded"))
+        module.LIMIT = version
+        result = spark.run_sync(amr.Job(map=module.map), amr.splits([0], [1]), reducers=0)
+        assert result.to_dict() == dict.fromkeys((0, 1), (version, version, 1))
+    with mock.patch.object(module, "seen"), pytest.raises(amr.UsageError, match="seen is a mock"):
+        spark.run_sync(amr.Job(map=module.map), [0])
+    del sys.modules["reloaded"]
+
+
+def square(number):
+    return number * number
+
+
+def test_draws_logs_and_pools_are_those_of_the_local_engine(spark, local, caplog):
+    generator = random.Random(7)
+
+    def work(number):
+        logging.getLogger("shop").info("split %d", number)
+        with ProcessPoolExecutor(1, get_context("fork")) as pool:
+            yield number, (generator.random(), pool.submit(square, number).result())
+
+    caplog.set_level(logging.INFO, "shop")
+    splits = amr.splits(*[[n] for n in range(4)])
+    found = [
+        one.run_sync(amr.Job(map=work), splits, reducers=0).to_dict() for one in (spark, local)
+    ]
+    assert found[0] == found[1]
+    assert sorted(caplog.messages) == sorted([f"split {n}" for n in range(4)] * 2)
+    with pytest.raises(amr.TaskError):
+        answer(spark, lambda: logging.getLogger("shop").info("last words") or 1 / 0)
+    assert caplog.messages[-1] == "last words"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+def test_executors_that_run_as_another_user_write_the_output(spark):
+    class AsNobody(amr.Files):
+        def write_blocks(self, part, attempt, blocks):
+            blocks, mask = list(blocks), os.umask(0o077)
+            os.seteuid(65534)
+            try:
+                return super().write_blocks(part, attempt, blocks)
+            finally:
+                os.seteuid(0)
+                os.umask(mask)
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        spark.run_sync(amr.Job(), [("a", 1)], reducers=1, output=AsNobody(f"{folder}/out"))
+        [part] = Path(folder).glob("out/part-*")
+        assert (part.read_text(), part.stat().st_uid) == ("a\t1\n", 65534)
+        assert part.stat().st_mode & 0o777 == 0o644
+        assert os.listdir(folder) == ["out"]
+
+
+async def test_an_attempt_that_spark_has_killed_writes_nothing_after_the_commit(
+    spark, session, tmp_path
+):
+    """Spark kills a speculative attempt that lost in the same way."""
+    first, log = tmp_path / "first", tmp_path / "log"
+
+    class Slow(amr.Sink):
+        def write(self, part, attempt, pairs):
+            list(pairs)
+            if not first.exists():
+                first.write_text(f"{attempt - 1} {os.getpid()}")
+                for _ in range(3000):
+                    with log.open("a") as file:
+                        file.write("write\n")
+                    time.sleep(0.01)
+
+        def commit(self, receipts):
+            with log.open("a") as file:
+                file.write("commit\n")
+
+    async with spark.start(amr.Job(), [(1, 1)], mappers=1, reducers=0, output=Slow()) as run:
+        while not log.exists():
+            await asyncio.sleep(0.01)
+        attempt, pid = map(int, first.read_text().split())
+        assert session.sparkContext._jsc.sc().killTaskAttempt(attempt, True, "it lost")
+        await run.result()
+    while psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie":
+        assert log.read_text().endswith("commit\n")
+        await asyncio.sleep(0.05)
+    assert log.read_text().endswith("commit\n")
 
 
 def test_cancelling_stops_the_tasks(spark, session, text):

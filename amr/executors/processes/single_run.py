@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from amr.engine.limits import naming_limits
 from amr.executors.processes.spawner.process import early_spawner
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 async def run(job: Job, source: Any, **options: Any) -> Result:
     """Run a job over a source, on an engine of its own, and return its result."""
-    with early_spawner() as spawner:
+    with naming_limits(), early_spawner() as spawner:
         import asyncio
         import importlib
 
@@ -26,7 +27,7 @@ async def run(job: Job, source: Any, **options: Any) -> Result:
 
 def run_sync(job: Job, source: Any, **options: Any) -> Result:
     """`run`, for code that has no event loop."""
-    with early_spawner() as spawner:
+    with naming_limits(), early_spawner() as spawner:
         from amr.executors.processes.engine import Engine
 
         with Engine.around(spawner) as engine:

@@ -121,6 +121,9 @@ class LocalFolder(Folder):
         while not os.path.lexists(parent):
             parent = os.path.dirname(parent)
         self.staging = os.path.join(parent, self.staging_name)
+        # Spark's executors may be another user, and are then let through the staging folder.
+        # Nobody else can list that, so this name is known only to the run's tasks.
+        self._parts = os.path.join(self.staging, os.urandom(16).hex())
 
     def entries(self) -> set[str] | None:
         try:
@@ -144,17 +147,24 @@ class LocalFolder(Folder):
         if os.path.ismount(self.path) or self.path == os.getcwd():
             raise self.refusal("is a mount point or the working folder; name a folder inside it")
         os.mkdir(self.staging, 0o700)
+        os.mkdir(self._parts)
+        os.chmod(self._parts, os.stat(self._parts).st_mode | 0o777)
 
     def open(self, name: str, mode: str) -> BinaryIO:
-        path = os.path.join(self.staging, name)
-        return io.BufferedWriter(EagerFile(path, "w")) if mode == "wb" else open(path, "rb")
+        path = os.path.join(self._parts, name)
+        if mode != "wb":
+            return open(path, "rb")
+        file = EagerFile(path, "w")
+        if os.stat(self._parts).st_uid != os.fstat(file.fileno()).st_uid:
+            os.fchmod(file.fileno(), 0o644)  # The driver must be able to read it.
+        return io.BufferedWriter(file)
 
     def publish(self, files: Mapping[str, str]) -> None:
-        new = os.path.join(self.staging, "new")
+        new = os.path.join(self._parts, "new")
         os.mkdir(new)
         for name, staged in files.items():
             os.makedirs(os.path.dirname(os.path.join(new, name)), exist_ok=True)
-            os.rename(os.path.join(self.staging, staged), os.path.join(new, name))
+            os.rename(os.path.join(self._parts, staged), os.path.join(new, name))
         # Otherwise a power cut could leave `_SUCCESS` beside parts that are empty.
         for name in (*files, *_subfolders(files), ""):
             sync(os.path.join(new, name))

@@ -10,6 +10,7 @@ from amr.model.checks import check_choice, check_count, name_of, suggest
 from amr.model.errors import UsageError
 from amr.model.job import Partition
 from amr.model.settings.cluster import MOST_HOSTS, Cluster, Costs
+from amr.model.settings.cores import usable_cores
 from amr.model.settings.faults import Kill
 from amr.model.settings.network import Network, as_network, host_names
 from amr.model.settings.units import parse_seconds, parse_size
@@ -17,13 +18,6 @@ from amr.model.stores import Sink
 
 COMBINE_MODES = ("off", "task", "node", "rack", "auto")
 MOST_WORKERS = 1024
-
-
-def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @dataclass(frozen=True, kw_only=True)

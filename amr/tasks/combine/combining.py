@@ -26,6 +26,7 @@ from amr.model.columns import Column, Pairs, as_list
 from amr.model.context import Pulse
 from amr.model.copies import ATOMS, copy_of, rough_size
 from amr.model.errors import CombinerError
+from amr.model.hooks import run_hook
 from amr.model.job import BlockReducer, ReduceFunction, Reducer
 from amr.records.arrays import Numbers
 from amr.records.batch import Batch
@@ -246,7 +247,7 @@ def set_up(
         return reducer, tuple
     with blaming(f"{phase} failed in setup()"):
         reducer = deepcopy(reducer)
-        reducer.setup()
+        run_hook(reducer, "setup")
     return reducer.reduce, partial(Emitter(phase, pulse).clean_up, reducer)
 
 

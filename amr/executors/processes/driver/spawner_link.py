@@ -15,6 +15,7 @@ from amr.executors.processes.spawner.process import Spawner
 from amr.executors.processes.spawner.server import remove_folder
 from amr.model.errors import UsageError, WorkerLost, writing_to
 
+_WAKE_S = 0.25
 _DIED = "The process that starts amr's workers died. The engine's next run starts a new one."
 
 
@@ -76,6 +77,7 @@ class Session:
             raise WorkerLost(_DIED) from error
         self._interrupt = interrupt
         self._channel = LoopChannel(connection, asyncio.get_running_loop(), self._hear)
+        self._keep_awake()
         for folder in {self.scratch, self.sockets}:
             with writing_to(os.path.dirname(folder)):
                 os.mkdir(folder, 0o700)
@@ -104,6 +106,11 @@ class Session:
     async def ready(self) -> None:
         """Wait for the spawner to have started, so that a stage's times leave start-up out."""
         await self._answered.wait()
+
+    def _keep_awake(self) -> None:
+        if not self.is_over:
+            self._spawner.wake()
+            asyncio.get_running_loop().call_later(_WAKE_S, self._keep_awake)
 
     def _hear(self, message: Any) -> None:
         if message is not None:

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from amr.engine.limits import naming_limits
 from amr.engine.standard_streams import fill_standard_descriptors
 from amr.executors.processes.driver.descriptors import reserving
 from amr.executors.processes.protocol.sockets import listen
@@ -20,8 +21,8 @@ _IMPORT_ROOT = __file__.rpartition("/amr/")[0]
 _LONGEST_SOCKET_FOLDER = 56
 """A socket's whole path may have about 100 bytes."""
 _START = (
-    "import sys; sys.path[0] = sys.argv[1]; "
-    "from amr.executors.processes.spawner.server import main; main(*sys.argv[2:])"
+    "import sys; sys.path[:] = sys.argv[6:]; "
+    "from amr.executors.processes.spawner.server import main; main(*sys.argv[1:6])"
 )
 
 
@@ -55,7 +56,7 @@ class Spawner:
 
     def _start(self) -> None:
         fill_standard_descriptors()
-        with reserving(0), ExitStack() as stack:
+        with naming_limits(), reserving(0), ExitStack() as stack:
             with writing_to("the temporary folder"):
                 temporary = tempfile.gettempdir()
             with writing_to(temporary):
@@ -68,17 +69,11 @@ class Spawner:
             lifeline, far_end = socket.socketpair()
             with listener, far_end:
                 passed = (listener.fileno(), far_end.fileno())
-                arguments = [
-                    _IMPORT_ROOT,
-                    *passed,
-                    os.getpid(),
-                    self.scratch,
-                    self.sockets,
-                ]
+                arguments = [*passed, os.getpid(), self.scratch, self.sockets, *_import_path()]
                 stack.enter_context(lifeline)
                 # Its own session keeps a terminal's Ctrl-C for the driver alone.
                 self._process = subprocess.Popen(
-                    [sys.executable, "-u", "-c", _START, *map(str, arguments)],
+                    [sys.executable, *_flags(), "-u", "-c", _START, *map(str, arguments)],
                     stdin=subprocess.DEVNULL,
                     env=spawner_environment(),
                     pass_fds=passed,
@@ -95,10 +90,32 @@ class Spawner:
         with suppress(OSError):
             self._stack.close()
 
+    def wake(self) -> None:
+        """Let the process go on if something has stopped it. Every run waits for its answers."""
+        if process := self._process:
+            process.send_signal(signal.SIGCONT)
+
     @staticmethod
     def _wait(process: subprocess.Popen[bytes]) -> None:
         process.send_signal(signal.SIGCONT)
         process.wait()
+
+
+def _flags() -> list[str]:
+    """Return this interpreter's options, such as -O. Filters of warnings travel with each job."""
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return [flag for flag in flags if not flag.startswith("-W")]
+
+
+def _import_path() -> list[str]:
+    """Return the caller's order of imports, but with the folder of its script last.
+
+    A `secrets.py` there would otherwise stand in for the standard module that NumPy imports.
+    """
+    own = [] if sys.flags.safe_path else ["", os.path.dirname(os.path.realpath(sys.argv[0]))]
+    last = {os.path.realpath(folder) for folder in own} - {os.path.realpath(_IMPORT_ROOT)}
+    path = [os.path.abspath(entry) for entry in sys.path]
+    return [*sorted(path, key=lambda entry: os.path.realpath(entry) in last), _IMPORT_ROOT]
 
 
 @contextmanager

@@ -7,7 +7,6 @@ the run's workers are killed and its folders removed; when the lifeline closes, 
 
 import gc
 import os
-import resource
 import selectors
 import shutil
 import signal
@@ -18,6 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+from amr.executors.processes.driver.descriptors import raise_to_the_most
 from amr.executors.processes.protocol import messages as m
 from amr.executors.processes.protocol.channel import Channel
 from amr.executors.processes.spawner import preload
@@ -202,9 +202,7 @@ def main(listener: str, lifeline: str, driver: str, *folders: str) -> NoReturn:
     try:
         # Held back until `serve` can clear up.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        with suppress(ValueError, OSError):
-            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        raise_to_the_most()
         gc.disable()
         preload.load_libraries()
         # Collections would write to every shared page, in every worker.
