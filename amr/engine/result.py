@@ -73,7 +73,7 @@ class Result:
             schema = common_schema(batch.schema for batch in batches)
             return pa.Table.from_batches([widened(batch, schema) for batch in batches])
         except Unwritable as error:
-            raise UsageError(f"These pairs make no table: {error}") from None
+            raise UsageError(f"result.to_arrow() cannot make a table: {error}") from None
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)

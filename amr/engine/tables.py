@@ -34,19 +34,16 @@ def is_table(given: object) -> bool:
 
 def whole_table(table: object) -> pa.Table:
     """Read a table that may be a stream into one that can be read many times."""
-    import pyarrow as pa
-
+    reader = _reader(table)
     try:
-        return pa.RecordBatchReader.from_stream(table).read_all()
+        return reader.read_all()
     except Exception as error:
         raise InputError(f"Reading the table raised {type(error).__name__}: {error}") from error
 
 
 def table_splits(table: object, spooler: Spooler, shares: Shares) -> Iterator[Split]:
     """Yield the splits of a table, reading only as far as each needs."""
-    import pyarrow as pa
-
-    with spooler.drawing(), pa.RecordBatchReader.from_stream(table) as reader:
+    with spooler.drawing(), _reader(table) as reader:
         refuse_repeats(reader.schema.names, "The table", "Rename one of them.")
         blocks = chain.from_iterable(map(blocks_of, reader))
         goal_bytes = min(2 * shares.mappers * TABLE_SPLIT_BYTES, _MOST_AHEAD_BYTES)
@@ -60,6 +57,21 @@ def table_splits(table: object, spooler: Spooler, shares: Shares) -> Iterator[Sp
                 due_s = spooler.waits_until_s
     if (last := spooler.cut()).size_bytes:
         yield last
+
+
+def _reader(table: object) -> pa.RecordBatchReader:
+    import pyarrow as pa
+
+    try:
+        return pa.RecordBatchReader.from_stream(table)
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(
+            f"The {type(table).__name__} has a column that Arrow cannot hold: {error}.\n"
+            "Give a column of mixed types one type, and cast integers of over 64 bits to decimals. "
+            'Or give the rows, as in frame.to_dict("records") or frame.iter_rows(named=True).'
+        ) from error
+    except Exception as error:
+        raise InputError(f"Reading the table raised {type(error).__name__}: {error}") from error
 
 
 def _read_ahead(

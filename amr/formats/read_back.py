@@ -6,6 +6,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
 from operator import itemgetter
+from uuid import UUID
 from zlib import crc32
 
 from amr.formats.storage.listing import list_files
@@ -20,7 +21,7 @@ from amr.model.urls import inside, shown
 _OF_JSON = {type(None), bool, int, float, str, list, dict}
 KEPT_TYPES: dict[str, set[type]] = {
     "jsonl": _OF_JSON,
-    "parquet": {*_OF_JSON, bytes, date, datetime, time, timedelta, Decimal},
+    "parquet": {*_OF_JSON, bytes, date, datetime, time, timedelta, Decimal, UUID},
 }
 """For each format that holds types, those whose values come back equal."""
 

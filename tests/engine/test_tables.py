@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -106,6 +107,20 @@ def test_errors_name_the_row_or_the_cause(engine):
     with pytest.raises(amr.InputError, match="column 'day'"):
         engine.run_sync(WHOLE_ROWS, pa.table({"day": pa.array([2**30], pa.date32())}))
     assert engine.run_sync(COLUMNS, table[:0]).pairs == []
+
+
+def test_uuids_come_back(engine, tmp_path):
+    pairs = [(UUID(int=0), None), (UUID(int=1), UUID(int=2))]
+    stored = engine.run_sync(amr.Job(), pairs, output=amr.Files(tmp_path / "out", "parquet"))
+    assert sorted(stored) == pairs
+    as_pairs = amr.Job(map=lambda row: [(row["key"], row["value"])])
+    assert sorted(engine.run_sync(as_pairs, stored.to_arrow())) == pairs
+
+
+def test_a_column_that_arrow_lacks_is_refused_with_a_way_out(engine):
+    frame = pytest.importorskip("pandas").DataFrame({"id": [0, 1], "odd": [1, "x"]})
+    with pytest.raises(amr.InputError, match=r"(?s)column odd.*to_dict"):
+        engine.run_sync(WHOLE_ROWS, frame)
 
 
 def test_a_series_is_its_items(engine):

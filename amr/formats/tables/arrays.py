@@ -13,6 +13,7 @@ from decimal import Decimal
 from functools import reduce
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from amr.formats.text.spelling import Unwritable, bounded_levels, simplified
 from amr.model.columns import Column
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _MOST_NESTING = 30  # Parquet readers refuse schemas not much deeper.
-_KINDS = (bool, int, float, str, bytes, datetime, date, time, timedelta, Decimal, list, tuple, dict)
+_FLAT_KINDS = (bool, int, float, str, bytes, datetime, date, time, timedelta, Decimal, UUID)
+_KINDS = (*_FLAT_KINDS, list, tuple, dict)
 _ONE_TYPE = "Emit values of one type, or emit them as text."
 
 
@@ -128,6 +130,9 @@ def _flat(items: list[Any], kinds: Collection[type]) -> pa.Array:
 
     if str in kinds or bytes in kinds:
         return pa.array(items, pa.large_string() if str in kinds else pa.large_binary())
+    if UUID in kinds:
+        raw = pa.array([item and item.bytes for item in items], pa.binary(16))
+        return pa.uuid().wrap_array(raw)
     try:
         array = pa.array(items)
     except OverflowError:

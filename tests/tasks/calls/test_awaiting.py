@@ -73,26 +73,27 @@ def test_so_many_calls_are_in_flight(either, options):
     assert result.report["user_counters"] == {"calls": {"done": 300}}
 
 
-async def test_calls_to_a_server_overlap(engine):
+async def test_calls_to_an_http_server_overlap(engine):
+    """The server answers only once 100 requests are waiting, which takes both mappers."""
     waiting = asyncio.Barrier(100)
 
     async def answer(reader, writer):
-        line = await reader.readline()
+        path = (await reader.readuntil(b"\r\n\r\n")).split()[1]
         await waiting.wait()
-        writer.write(line.upper())
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n" + path.upper())
         writer.close()
 
-    async def ask(word):
+    async def get(path):
         reader, writer = await asyncio.open_connection(*amr.context().params["address"])
-        writer.write(f"{word}\n".encode())
-        yield word, (await reader.readline()).decode().strip()
+        writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+        yield path, (await reader.read()).split()[-1].decode()
         writer.close()
 
-    words = [f"w{n}" for n in range(100)]
+    paths = [f"/w{n}" for n in range(100)]
     async with await asyncio.start_server(answer, "127.0.0.1", 0, backlog=256) as server:
         params = {"address": server.sockets[0].getsockname()}
-        result = await engine.run(amr.Job(map=ask), words, reducers=0, params=params)
-    assert result.pairs == [(word, word.upper()) for word in words]
+        result = await engine.run(amr.Job(map=get), paths, reducers=0, params=params)
+    assert result.pairs == [(path, path.upper()) for path in paths]
 
 
 async def fragile(n):
