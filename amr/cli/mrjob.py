@@ -17,7 +17,7 @@ from amr.cli.workspace import workspace
 from amr.model.errors import UsageError
 from amr.mrjob.description import describe, instance_of, require_mrjob
 from amr.mrjob.jobs import chain_of
-from amr.mrjob.stages import Handover
+from amr.mrjob.stages import OutputForm
 from amr.streaming.parts import Parts
 from amr.tasks.failures import blaming
 
@@ -60,7 +60,7 @@ def main(argv: list[str]) -> int:
     is_inline = "--inline" in ours
     options, report_path = _options([word for word in ours if word != "--inline"])
     instance = instance_of(job_class, theirs)
-    job, given = chain_of(describe(instance), Handover.LINES), instance.options
+    job, given = chain_of(describe(instance), OutputForm.LINES), instance.options
     if given.num_cores:
         options = {"mappers": given.num_cores, "reducers": given.num_cores} | options
     if job.reduce is None:
@@ -90,7 +90,7 @@ def _job_class(name: str) -> type[MRJob]:
         chosen = [wanted] if wanted in classes else []
     else:
         own = [key for key, item in classes.items() if item.__module__ == module.__name__]
-        chosen = [key for key in _run_by(module.__file__) if key in classes] or own
+        chosen = [key for key in _classes_run_in(module.__file__) if key in classes] or own
     if len(set(chosen)) == 1:
         return classes[chosen[0]]
     if not classes:
@@ -98,7 +98,7 @@ def _job_class(name: str) -> type[MRJob]:
     raise UsageError(f"Name the job's class: {', '.join(f'{where}:{key}' for key in classes)}")
 
 
-def _run_by(path: str | None) -> list[str]:
+def _classes_run_in(path: str | None) -> list[str]:
     """Return each `Name` for which a script has `Name.run()`."""
     if not path or not path.endswith(".py") or not os.path.isfile(path):
         return []

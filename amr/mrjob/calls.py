@@ -52,19 +52,19 @@ def run(program: Program, substep: Substep, blocks: Iterator[Block]) -> Iterator
     """Yield the output of one run of a substep."""
     with sandbox(program, substep) as box:
         if substep.command:
-            yield from _piped(
+            yield from _run_command(
                 shlex.split(substep.command), box, _as_lines(program, blocks), substep
             )
             return
         if substep.pre_filter:
             words = [*program.shell, "-c", substep.pre_filter]
-            blocks = _piped(words, box, _as_lines(program, blocks), substep)
+            blocks = _run_command(words, box, _as_lines(program, blocks), substep)
         args = [f"--step-num={substep.step}", f"--{substep.role}", *program.task_args]
         if substep.is_raw:
             args += _copied_input(blocks, box)
         reader = _Reader(substep, box.outside(blocks))
         with blaming(lambda: f"{substep} failed{reader.where()}"):
-            yield from box.inside(_called(program, substep, args, reader))
+            yield from box.inside(_call_methods(program, substep, args, reader))
 
 
 def combine(program: Program, substep: Substep, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -74,7 +74,7 @@ def combine(program: Program, substep: Substep, blocks: Iterator[Block]) -> Iter
     def counted(name: str, sign: int, blocks: Iterator[Block]) -> Iterator[Block]:
         for block in blocks:
             count = len(block.records if isinstance(block, Chunk) else block)
-            # The engine takes what is left after combining for the map's output.
+            # The engine counts only what leaves the combiner as map output, so correct that too.
             for total, amount in ((name, count), ("map_output_records", sign * count)):
                 scope.totals[total] = scope.totals.get(total, 0) + amount
             yield block
@@ -85,7 +85,7 @@ def combine(program: Program, substep: Substep, blocks: Iterator[Block]) -> Iter
 
 
 def parse_output(program: Program, blocks: Iterator[Block]) -> Iterator[Pairs]:
-    """Yield the pairs that the output protocol reads. Without one that can, they are lines."""
+    """Yield the pairs that the output protocol reads, or (None, line) if it cannot read."""
     last = program.substeps[-1]
     with sandbox(program, last) as box:
 
@@ -119,24 +119,24 @@ class _Reader:
         """Return a pair for each line."""
         if self._has_runs(read):
             return chain.from_iterable(zip(repeat(key), some) for key, some in self.runs(read))
-        return chain.from_iterable(self._walked(partial(self._pairs_of, read)))
+        return chain.from_iterable(self._decoded_blocks(partial(self._pairs_of, read)))
 
     def runs(self, read: Read) -> Iterator[Run]:
         """Return the values in order, with their keys. A key may have several runs in a row."""
         if self._has_runs(read):
-            return chain.from_iterable(self._walked(partial(self._runs_of, read)))
+            return chain.from_iterable(self._decoded_blocks(partial(self._runs_of, read)))
         return ((key, (value,)) for key, value in self.pairs(read))
 
     def _has_runs(self, read: Read) -> bool:
         return self._substep.reads_own_lines and protocols.can_read_runs(read)
 
-    def _walked(self, decode: Callable[[Block], T]) -> Iterator[T]:
+    def _decoded_blocks(self, decode: Callable[[Block], T]) -> Iterator[T]:
         yield from map(decode, self._blocks)
         self._place = str if self._substep.role != "mapper" else lambda: " at the end of its input"
 
     def _runs_of(self, read: Read, block: Block) -> Iterator[Run]:
         keys, values = protocols.runs_of(lines.as_columns(block), read)
-        cursor = self._followed(keys, lambda row: f"key {short(keys[row])}")
+        cursor = self._tracked(keys, lambda row: f"key {short(keys[row])}")
         if self._substep.role != "mapper":
             self._place = str
         return zip(cursor, values, strict=True)
@@ -144,34 +144,37 @@ class _Reader:
     def _pairs_of(self, read: Read, block: Block) -> Iterator[Pair]:
         if isinstance(block, Pairs):
             records = lines.as_list(block)
-            cursor = self._followed(records, lambda row: f"the line {short(records[row])}")
+            cursor = self._tracked(records, lambda row: f"the line {short(records[row])}")
         else:
-            records, cursor = block.records, self._followed(block.records, block.place)
+            records, cursor = block.records, self._tracked(block.records, block.place)
         if set(map(type, records)) == {bytes}:
             return map(read, map(bytes.rstrip, cursor, repeat(b"\r\n")))
         return map(partial(_pair_of, read), cursor)
 
-    def _followed(self, items: list[T], place: Callable[[int], str]) -> Iterator[T]:
+    def _tracked(self, items: list[T], place: Callable[[int], str]) -> Iterator[T]:
+        """Iterate over a list. What is left of it tells the position, at no cost for each item."""
         cursor = iter(items)
         self._place = lambda: f" at {place(max(len(items) - length_hint(cursor) - 1, 0))}"
         task_scope().pulse.position = partial(length_hint, cursor)
         return cursor
 
 
-def _called(program: Program, substep: Substep, args: list[str], given: _Reader) -> Iterator[Block]:
+def _call_methods(
+    program: Program, substep: Substep, args: list[str], given: _Reader
+) -> Iterator[Block]:
     with closing(_Stderr()) as stderr:
         job = program.job_class(args)
-        job.sandbox(stdin=_Closed("stdin"), stdout=_Closed("stdout"), stderr=stderr)
+        job.sandbox(stdin=_RefusedStream("stdin"), stdout=_RefusedStream("stdout"), stderr=stderr)
         read, write = job.pick_protocols(substep.step, substep.role)
         name = _LOOPS[substep.role]
         if name == "map_pairs" or getattr(type(job), name) is not getattr(MRJob, name):
             pairs = iter(getattr(job, name)(given.pairs(read), step_num=substep.step))
         else:
-            pairs = chain.from_iterable(_reductions(job, substep, given, read))
+            pairs = chain.from_iterable(_reduce_calls(job, substep, given, read))
         yield from protocols.written(pairs, write, str(substep))
 
 
-def _reductions(
+def _reduce_calls(
     job: MRJob, substep: Substep, given: _Reader, read: Read
 ) -> Iterator[Iterable[Pair]]:
     """Yield what each call returns. mrjob's own loop would run Python for every value."""
@@ -205,7 +208,7 @@ def _as_lines(program: Program, blocks: Iterator[Block]) -> Iterator[memoryview]
         yield used_bytes(join(lines.as_array(block), b"\n")).data
 
 
-def _piped(
+def _run_command(
     words: list[str], box: Sandbox, feed: Iterator[memoryview], substep: Substep
 ) -> Iterator[Chunk]:
     """Yield what a command prints. As in mrjob, the status of a pre-filter does not count."""
@@ -226,7 +229,7 @@ def _piped(
             pipes.start(launch)
             held, first = b"", 1
             for data in chain(pipes.output(scope.stage.options.timeout_s), [None]):
-                # A block of the pipe may end at a CR, which ends no line here.
+                # Pipes may end a block at a CR, but mrjob's lines end only at LF.
                 data = held + data if data is not None else held and held + b"\n"
                 cut = after_last_feed(data)
                 held, printed = data[cut:], split_lines(data[:cut])
@@ -238,7 +241,7 @@ def _piped(
             # The shell gives 126 and 127 for a command that it cannot start.
             if status and (substep.command or status in (126, 127)):
                 raise ScriptFailed(f"exited with status {status}")
-            pipes.unread_bytes()  # Whatever feeds the command runs to its end.
+            pipes.unread_bytes()  # Let the substeps before it finish, even if it stopped reading.
         except ScriptFailed as error:
             raise TaskError(f"{name} {error}.\n{reporter.summary()}") from error
 
@@ -275,22 +278,22 @@ class _Stderr:
         beat()
         self._held.append(data)
         if len(self._held) >= _STDERR_WRITES or not data.startswith(b"reporter:counter:"):
-            self._pass_on()
+            self._report()
 
     def flush(self) -> None:
         pass
 
     def close(self) -> None:
-        self._pass_on()
+        self._report()
         self._reporter.close()
 
-    def _pass_on(self) -> None:
+    def _report(self) -> None:
         self._reporter.read(b"".join(self._held))
         self._held.clear()
 
 
-class _Closed:
-    """The job's `self.stdin` or `self.stdout`, through which no lines pass here."""
+class _RefusedStream:
+    """Stands in for the job's `self.stdin` or `self.stdout`, and refuses any use of it."""
 
     def __init__(self, name: str) -> None:
         self._name = name

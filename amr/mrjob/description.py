@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mrjob.job import MRJob
 
 _ROLES = ("mapper", "combiner", "reducer")
-_ONE_TASK = "runs one task for mrjob's own runners. Leave it out"
+_INTERNAL_FLAG = "is only for the tasks that mrjob's own runners start. Leave it out"
 _OWN_PYTHON = "Tasks run in amr's own Python: install amr where the job's packages are"
 _REFUSED_OPTIONS = {
     "setup": "--setup is not supported. Run it beforehand, and give variables with --cmdenv",
@@ -31,9 +31,9 @@ _REFUSED_OPTIONS = {
     "task_python_bin": f"--task-python-bin is not supported. {_OWN_PYTHON}",
     "sort_bin": "--sort-bin is not supported: amr sorts by bytes. Leave it out",
     "step_output_dir": "--step-output-dir is not supported. Leave it out",
-    **{f"run_{role}": f"--{role} {_ONE_TASK}" for role in (*_ROLES, "spark")},
+    **{f"run_{role}": f"--{role} {_INTERNAL_FLAG}" for role in (*_ROLES, "spark")},
 }
-_NEVER_CALLED = ("run_mapper", "run_combiner", "run_reducer")
+_BYPASSED_METHODS = ("run_mapper", "run_combiner", "run_reducer")
 _NEED_HADOOP = ("hadoop_input_format", "hadoop_output_format", "partitioner", "libjars")
 
 
@@ -114,7 +114,7 @@ def _describe(job: MRJob) -> Program:
     # A notebook's class has no file, and mrjob looks for FILES beside one.
     script = getattr(module, "__file__", None) and job.mr_job_script()
     job.mr_job_script = lambda: script or os.path.abspath("job.py")
-    layers = [*_configured(job.options.conf_paths), vars(job.options) | job._job_kwargs()]
+    layers = [*_conf_options(job.options.conf_paths), vars(job.options) | job._job_kwargs()]
 
     def each(name: str) -> list[object]:
         return [layer.get(name) for layer in layers]
@@ -168,7 +168,7 @@ def _describe(job: MRJob) -> Program:
 def _refuse_unsupported(job: MRJob) -> None:
     if job.options.runner not in (None, "local", "inline"):
         raise UsageError(f"-r {job.options.runner} is not supported: amr is the runner. Drop -r.")
-    for name in _NEVER_CALLED:
+    for name in _BYPASSED_METHODS:
         if getattr(type(job), name) is not getattr(require_mrjob(), name):
             raise UsageError(
                 f"{type(job).__name__} overrides {name}(), which amr does not call. "
@@ -176,7 +176,7 @@ def _refuse_unsupported(job: MRJob) -> None:
             )
 
 
-def _configured(conf_paths: list[str] | None) -> list[dict[str, object]]:
+def _conf_options(conf_paths: list[str] | None) -> list[dict[str, object]]:
     """Return the local runner's options from each `mrjob.conf`."""
     from mrjob import conf
 

@@ -31,7 +31,7 @@ _Container = dict[object, object] | list[object] | set[object] | deque[object]
 _CONTAINERS = (dict, list, set, deque)
 _ABSENT = object()
 _one_at_a_time = threading.RLock()
-"""Runs on an InlineEngine are threads of one process."""
+"""InlineEngine's runs are threads, which would otherwise change each other's working folder."""
 
 
 class Sandbox:

@@ -16,7 +16,7 @@ from amr.model.errors import UsageError
 from amr.model.job import Job
 from amr.mrjob.description import Program, Substep, describe, instance_of
 from amr.mrjob.inputs import LineFiles, WholeFiles
-from amr.mrjob.stages import Handover, StageMapper, StageReducer
+from amr.mrjob.stages import OutputForm, StageMapper, StageReducer
 
 if TYPE_CHECKING:
     from mrjob.job import MRJob
@@ -33,10 +33,10 @@ def job(job_class: type[MRJob], args: Sequence[str | os.PathLike[str]] = ()) -> 
             f"args names the path {[*instance.options.args, instance.options.output_dir][0]}. "
             "Give the input and the output to amr.run."
         )
-    return chain_of(describe(instance), Handover.PAIRS)
+    return chain_of(describe(instance), OutputForm.PAIRS)
 
 
-def chain_of(program: Program, ending: Handover) -> Job:
+def chain_of(program: Program, ending: OutputForm) -> Job:
     """Return the jobs that run a program, of which the last gives its output as `ending`."""
     substeps, chain = program.substeps, None
     while substeps:
@@ -55,7 +55,7 @@ def _stage(
     mapping: tuple[Substep, ...],
     rest: tuple[Substep, ...],
     is_first: bool,
-    ending: Handover,
+    ending: OutputForm,
 ) -> Job:
     """Return one job. `rest` is its reducer, if it has one, and all that follows."""
     read = (WholeFiles if mapping[0].is_raw else LineFiles) if is_first else None
@@ -64,17 +64,17 @@ def _stage(
     reducer, later = rest[0], rest[1:]
     most = _reducer_count(reducer)
     return Job(
-        map=StageMapper(program, mapping, is_first, _handover(rest)),
-        reduce=StageReducer(program, reducer, _handover(later) if later else ending),
+        map=StageMapper(program, mapping, is_first, _form_for(rest)),
+        reduce=StageReducer(program, reducer, _form_for(later) if later else ending),
         order_by=bytes if program.sorts_values else None,
         partition=_AtMost(most) if most else None,
         read=read,
     )
 
 
-def _handover(later: tuple[Substep, ...]) -> Handover:
+def _form_for(later: tuple[Substep, ...]) -> OutputForm:
     needs_marks = any(substep.acts_without_input for substep in later)
-    return Handover.MARKED_COLUMNS if needs_marks else Handover.COLUMNS
+    return OutputForm.MARKED_COLUMNS if needs_marks else OutputForm.COLUMNS
 
 
 def _reducer_count(reducer: Substep) -> int:

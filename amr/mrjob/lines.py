@@ -21,9 +21,9 @@ from amr.records.keys.ordering import stable_order
 Block = Chunk | Pairs
 
 _MARKS = {False: b"\n0", True: b"\n1"}
-"""The rest of a line whose key is empty. No real line holds an LF."""
+"""The values of marks, which stages.py explains. No real line holds an LF."""
 _BYTES_PER_LINE = 48
-"""What sorting needs beside the text."""
+"""The memory that sorting a line takes, beside its text."""
 _SORTED_BLOCK_BYTES = 1 << 20
 
 

@@ -35,7 +35,7 @@ _UNCHANGING = frozenset({int, float, str, bool, type(None)})
 def written(pairs: Iterator[Pair], write: Write, name: str) -> Iterator[Block]:
     """Yield blocks of the lines that a protocol writes. `name` is their writer, for errors."""
     if type(getattr(write, "__self__", None)) is StandardJSONProtocol:
-        yield from _json_written(pairs)
+        yield from _write_json(pairs)
         return
     first = 1
     while True:
@@ -51,7 +51,7 @@ def written(pairs: Iterator[Pair], write: Write, name: str) -> Iterator[Block]:
         first += len(lines)
 
 
-def _json_written(pairs: Iterator[Pair]) -> Iterator[Pairs]:
+def _write_json(pairs: Iterator[Pair]) -> Iterator[Pairs]:
     quote, text_of = encoder.encode_basestring_ascii, "".join
     default = json.JSONEncoder().default
     pieces = encoder.c_make_encoder(None, default, quote, None, ": ", ", ", False, False, True)  # type: ignore[attr-defined]
@@ -88,12 +88,12 @@ def runs_of(block: Pairs, read: Read) -> tuple[list[object], Iterator[Iterable[o
     rows = map(slice, bounds, [*islice(bounds, 1, None), None])
     protocol = read.__self__  # type: ignore[attr-defined]
     if type(protocol) is StandardJSONProtocol:
-        return _parsed(join(b"\t", keys)), map(_parsed(block.values).__getitem__, rows)
+        return _parse_json(join(b"\t", keys)), map(_parse_json(block.values).__getitem__, rows)
     texts = map(drop_first_byte(block.values).to_pylist().__getitem__, rows)
     return list(map(protocol._loads, keys.to_pylist())), map(map, repeat(protocol._loads), texts)
 
 
-def _parsed(texts: pa.Array) -> list[object]:
+def _parse_json(texts: pa.Array) -> list[object]:
     """Parse JSON texts that each start with a tab. JSON itself spells a tab with an escape."""
     items: list[object] = json.loads(b"[%b]" % used_bytes(texts)[1:].tobytes().replace(b"\t", b","))
     return items

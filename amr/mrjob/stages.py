@@ -30,7 +30,7 @@ if TYPE_CHECKING:  # The driver must not load Arrow, so the tasks import these f
     from amr.mrjob.lines import Block
 
 
-class Handover(Enum):
+class OutputForm(Enum):
     """The form in which a task gives its lines to the engine."""
 
     COLUMNS = auto()
@@ -50,7 +50,7 @@ class StageMapper(BlockMapper):
     program: Program
     substeps: tuple[Substep, ...]
     is_first: bool
-    handover: Handover
+    form: OutputForm
 
     is_columnar = False
 
@@ -64,8 +64,13 @@ class StageMapper(BlockMapper):
         from amr.mrjob import calls, lines
 
         options = task_scope().stage.options
-        if not options.reducers and self.handover in (Handover.COLUMNS, Handover.MARKED_COLUMNS):
+        if not options.reducers and self.form in (OutputForm.COLUMNS, OutputForm.MARKED_COLUMNS):
             raise UsageError(f"{self.program.job_class.__name__} has a reducer: drop reducers=0.")
+        if options.skip_bad_records:
+            raise UsageError(
+                "skip_bad_records does not apply to an mrjob class, which runs its own loop. "
+                "Drop the option, and catch the error in the mapper."
+            )
         blocks: Iterator[Block] = batches
         if not self.is_first:
             blocks = lines.without_marks(map(lines.from_records, batches), set())
@@ -77,10 +82,10 @@ class StageMapper(BlockMapper):
                 elif options.combine != "off" or substep.step not in reduced_steps:
                     blocks = calls.combine(self.program, substep, blocks)
             has_output = False
-            for pairs in _handed_over(self.program, blocks, self.handover):
+            for pairs in _in_form(self.program, blocks, self.form):
                 has_output = True
                 yield pairs
-        if self.handover is Handover.MARKED_COLUMNS:
+        if self.form is OutputForm.MARKED_COLUMNS:
             yield lines.mark(has_output)
 
 
@@ -90,7 +95,7 @@ class StageReducer(BlockReducer):
 
     program: Program
     substep: Substep
-    handover: Handover
+    form: OutputForm
 
     def reduce_sorted(self, blocks: Iterator[Pairs]) -> Iterator[Pairs]:
         """Yield the reducer's output, if mrjob would have started it."""
@@ -104,20 +109,20 @@ class StageReducer(BlockReducer):
         has_output = False
         with isolated(self.program):
             output = calls.run(self.program, self.substep, chain([first] if first else [], given))
-            for pairs in _handed_over(self.program, output, self.handover):
+            for pairs in _in_form(self.program, output, self.form):
                 has_output = True
                 yield pairs
-        if self.handover is Handover.MARKED_COLUMNS and not has_output:
+        if self.form is OutputForm.MARKED_COLUMNS and not has_output:
             yield lines.mark(False)  # With no pair at all, the next job would have no map task.
 
 
-def _handed_over(program: Program, blocks: Iterator[Block], form: Handover) -> Iterable[Pairs]:
+def _in_form(program: Program, blocks: Iterator[Block], form: OutputForm) -> Iterable[Pairs]:
     import pyarrow as pa
 
     from amr.mrjob import calls, lines
 
-    if form is Handover.PAIRS:
+    if form is OutputForm.PAIRS:
         return calls.parse_output(program, blocks)
-    if form is Handover.LINES:
+    if form is OutputForm.LINES:
         return (Verbatim(whole, pa.nulls(len(whole))) for whole in map(lines.as_array, blocks))
     return filter(len, map(lines.as_columns, blocks))

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import ClassVar
@@ -227,6 +228,18 @@ def test_an_error_names_the_step_and_the_place(text, place, engine):
     Path("in.txt").write_text(text)
     with pytest.raises(amr.TaskError, match=place):
         engine.run_sync(amr.mrjob.job(Numbers), "in.txt")
+
+
+@pytest.mark.parametrize("option", [{"skip_bad_records": 1}, {"reducers": 0}])
+def test_options_that_cannot_apply_are_refused(option, engine):
+    with pytest.raises(amr.UsageError, match=min(option)):
+        engine.run_sync(amr.mrjob.job(Count), ["a"], **option)
+
+
+def test_without_mrjob_the_error_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mrjob.job", None)
+    with pytest.raises(amr.UsageError, match=r"pip install .*\[mrjob\]"):
+        amr.mrjob.job(Count)
 
 
 class OwnLoop(Count):
