@@ -1,14 +1,13 @@
 """Plans "range", "balanced" and "spread" from a sample taken across the whole input.
 
 The head of sorted input misleads, so every part of the input stands in the sample. Nothing that the
-sample does is counted.
+sample does is counted. If a few large records make its bytes unsure, a larger one is taken.
 """
 
-import heapq
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -17,13 +16,14 @@ import pyarrow as pa
 from amr.model.context import Pulse, entered
 from amr.model.errors import TaskError
 from amr.model.stores import Chunk, Split
-from amr.records.arrays import Numbers
+from amr.records.arrays import Numbers, offsets_of
 from amr.records.batch import Batch
 from amr.records.grouping import sort
 from amr.records.values.columns import Values
 from amr.tasks.map.encoding import batch_of
 from amr.tasks.map.mapping import Mapping
-from amr.tasks.shuffle.partition import ByRange, ByWeight, Partitioner
+from amr.tasks.shuffle.partition import ByRange, Partitioner
+from amr.tasks.shuffle.placement import LARGE_TIMES_USUAL, Sample, place
 from amr.tasks.stage import Stage, Tally
 
 _PROBES = 256
@@ -31,17 +31,10 @@ _PROBE_BYTES = 1 << 13
 _MOST_SPLITS = 512
 _RECORDS = 60_000
 _MOST_SAMPLE_BYTES = 1 << 24
-_KEYS_PLACED = 2000
-_SLOTS_PER_REDUCER = 128
-_SHARED_ABOVE_MEAN_LOAD = 0.1
-
-
-@dataclass(frozen=True)
-class _Sample:
-    """Distinct keys in order, each with about how many of its records will reach a reducer."""
-
-    batch: Batch
-    weights: Numbers
+_USUAL_KEY_BYTES = 64
+"""A key crosses the wire once for many values, so only its bytes past these count for a record."""
+_BYTES_ERROR = 0.02
+_MOST_EFFORT = 32
 
 
 def plan_partitioner(
@@ -49,53 +42,115 @@ def plan_partitioner(
 ) -> Partitioner:
     """Return the partitioner that every attempt of the stage will use."""
     options = stage.options
-    untraced = replace(stage, options=replace(options, trace=False))
-    batch = _sample_keys(untraced, splits, pulse, attempt)
-    if batch is None:
+    sampler = _Sampler(replace(stage, options=replace(options, trace=False)), pulse, attempt)
+    rows = sampler.rows(splits)
+    if rows is None:
         return ByRange([])
-    weights = batch.row_weights
+    if options.partition != "range" and (effort := _effort(rows, options.reducers)) > 2:
+        rows = sampler.rows(splits, effort) or rows
+    sample = _by_key(rows)
     if stage.combines:
         tables = min(len(splits), options.mappers if stage.pools_splits else len(splits))
-        weights = np.minimum(weights, tables * weights.min())
-    planners: dict[object, Callable[[_Sample, int], Partitioner]] = {
-        "range": _ranges,
-        "balanced": partial(_placement, may_share=False),
-        "spread": partial(_placement, may_share=True),
-    }
-    return planners[options.partition](_Sample(batch, weights), options.reducers)
+        records = np.minimum(sample.records, tables * sample.records.min())
+        size_bytes = sample.size_bytes * records / sample.records
+        sample = replace(sample, records=records, size_bytes=size_bytes)
+    if options.partition == "range":
+        return _ranges(sample, options.reducers)
+    return place(sample, options.reducers, may_share=options.partition == "spread")
 
 
-def _sample_keys(stage: Stage, splits: Sequence[Split], pulse: Pulse, attempt: int) -> Batch | None:
-    rng = random.Random(0)
-    chosen = list(enumerate(splits))
-    if len(chosen) > _MOST_SPLITS:
-        chosen = rng.sample(chosen, _MOST_SPLITS)
-    total_bytes = sum(split.size_bytes for _, split in chosen)
-    parts: list[Batch] = []
-    thinning, held_bytes = 1, 0
-    for index, split in chosen:
-        share = split.size_bytes / total_bytes if total_bytes else 1 / len(chosen)
-        probes = stage.source.probes(split, max(1, round(_PROBES * share)), _PROBE_BYTES)
+@dataclass
+class _Sampler:
+    """Maps parts of the input.
+
+    It gives a row for each pair. Its weight is how many pairs it stands for, and its value is its
+    size in bytes and whether "spread" may deal it out.
+    """
+
+    stage: Stage
+    pulse: Pulse
+    attempt: int
+    _first_weights: dict[int, float] = field(default_factory=dict)
+
+    def rows(self, splits: Sequence[Split], effort: float = 1) -> Batch | None:
+        """Return a sample. A second call takes one that is `effort` times as large."""
+        rng = random.Random(0)
+        chosen = list(enumerate(splits))
+        if len(chosen) > _MOST_SPLITS:
+            chosen = rng.sample(chosen, _MOST_SPLITS)
+        total_bytes = sum(split.size_bytes for _, split in chosen)
+        parts: list[Batch] = []
+        thinning, held_bytes = 1, 0
+        for index, split in chosen:
+            share = split.size_bytes / total_bytes if total_bytes else 1 / len(chosen)
+            for rows in self._of_split(index, split, share, effort, rng):
+                parts.append(_thinner(rows, thinning, rng))
+                held_bytes += parts[-1].size_bytes
+                if held_bytes > _MOST_SAMPLE_BYTES:
+                    parts = [_thinner(Batch.concat(parts), 2, rng)]
+                    thinning, held_bytes = 2 * thinning, parts[0].size_bytes
+        return Batch.concat(parts) if any(map(len, parts)) else None
+
+    def _of_split(
+        self, index: int, split: Split, share: float, effort: float, rng: random.Random
+    ) -> Iterator[Batch]:
+        stage, tally = self.stage, Tally()
+        count = max(1, round(_PROBES * share))
+        probes = stage.source.probes(split, count, int(_PROBE_BYTES * effort))
         probed_bytes = sum(probe.size_bytes for probe in probes)
-        tally = Tally()
-        mapping = Mapping(stage, tally, pulse)
-        scope = stage.scope(f"map-{index}", attempt, split.path, tally, pulse)
+        weight = split.size_bytes / probed_bytes if probed_bytes else 1
+        mapping = Mapping(stage, tally, self.pulse)
+        scope = stage.scope(f"map-{index}", self.attempt, split.path, tally, self.pulse)
         # A map that needs the records before may fail on a sample alone. The run will tell.
         with entered(scope), suppress(TaskError):
             chunks = (chunk for probe in probes for chunk in mapping.chunks(probe))
-            kept, stride = _thinned(chunks, max(100, int(_RECORDS * share)), rng)
-            weight = stride * (split.size_bytes / probed_bytes if probed_bytes else 1)
+            kept: Iterable[Chunk]
+            if index in self._first_weights:
+                stride = max(1, int(self._first_weights[index] / effort / weight))
+                kept = _pick(chunks, stride, rng)
+            else:
+                kept, stride = _thinned(chunks, max(100, int(_RECORDS * share)), rng)
+                self._first_weights[index] = weight * stride
             for output in mapping.run(iter(kept)):
                 batch = batch_of(output, mapping.near)
-                parts.append(
-                    _keys_only(batch, weight * thinning, _every(thinning, len(batch), rng))
-                )
-                held_bytes += parts[-1].size_bytes
-                if held_bytes > _MOST_SAMPLE_BYTES:
-                    whole = Batch.concat(parts)
-                    parts = [_keys_only(whole, 2 * whole.row_weights, _every(2, len(whole), rng))]
-                    thinning, held_bytes = 2 * thinning, parts[0].size_bytes
-    return sort(Batch.concat(parts)) if any(map(len, parts)) else None
+                sizes = np.diff(batch.values.bytes_before_each(np.arange(len(batch) + 1)))
+                sizes += np.maximum(np.diff(offsets_of(batch.keys)) - _USUAL_KEY_BYTES, 0)
+                divisible = np.ones(len(batch), np.int64)
+                values = Values.record([Values.of(pa.array(part)) for part in (sizes, divisible)])
+                yield Batch(batch.keys, values, weights=np.full(len(batch), 1.0 * weight * stride))
+
+
+def _are_large(sizes: Numbers) -> Numbers:
+    return sizes > LARGE_TIMES_USUAL * np.median(sizes)
+
+
+def _effort(rows: Batch, reducers: int) -> float:
+    """Return how many times as large a sample would give a reducer's bytes within `_BYTES_ERROR`.
+
+    Only large records count, since a few of those can decide the bytes.
+    """
+    sizes, weights = rows.values.arrays[0].to_numpy(), rows.row_weights
+    variance = (weights * (weights - 1) * sizes * sizes)[_are_large(sizes)].sum()
+    return float(min(variance * reducers / (_BYTES_ERROR * (weights @ sizes)) ** 2, _MOST_EFFORT))
+
+
+def _thinner(rows: Batch, stride: int, rng: random.Random) -> Batch:
+    """Let one row stand for `stride` of them. The few largest stay, and stand for themselves."""
+    if stride == 1 or not len(rows):
+        return rows
+    factors, sizes = np.zeros(len(rows)), rows.values.arrays[0].to_numpy()
+    factors[_every(stride, len(rows), rng)] = stride
+    factors[_are_large(sizes) & (sizes > np.quantile(sizes, 1 - 1 / (8 * stride)))] = 1
+    return replace(rows, weights=rows.row_weights * factors).take(np.flatnonzero(factors))
+
+
+def _by_key(rows: Batch) -> Sample:
+    sizes, divisible = (array.to_numpy() for array in rows.values.arrays)
+    weighted = [Values.of(pa.array(part * rows.row_weights)) for part in (sizes, divisible)]
+    keys = sort(replace(rows, values=Values.record(weighted)))
+    size_bytes, dealt = (np.add.reduceat(a.to_numpy(), keys.bounds[:-1]) for a in keys.values.arrays)
+    records = keys.row_weights
+    return Sample(keys.keys, records, size_bytes, dealt / records, float(np.median(sizes)))
 
 
 def _every(stride: int, count: int, rng: random.Random) -> Numbers:
@@ -103,11 +158,6 @@ def _every(stride: int, count: int, rng: random.Random) -> Numbers:
     starts = np.arange(0, count, stride)
     rows = starts + np.random.default_rng(rng.getrandbits(32)).integers(stride, size=len(starts))
     return rows[rows < count]
-
-
-def _keys_only(batch: Batch, weights: float | Numbers, rows: Numbers) -> Batch:
-    spelled = np.broadcast_to(np.asarray(weights, np.float64), len(batch))
-    return Batch(batch.keys, Values.of(pa.nulls(len(batch))), weights=spelled).take(rows)
 
 
 def _thinned(chunks: Iterator[Chunk], most: int, rng: random.Random) -> tuple[list[Chunk], int]:
@@ -138,43 +188,16 @@ def _place_of_row(place: Callable[[int], str], rows: list[int], index: int) -> s
     return place(rows[index])
 
 
-def _ranges(sample: _Sample, reducers: int) -> ByRange:
+def _ranges(sample: Sample, reducers: int) -> ByRange:
     """Cut between distinct keys, sharing out what is left, so a hot key spoils only one cut."""
-    before = np.concatenate([[0], np.cumsum(sample.weights)])
+    before = np.concatenate([[0], np.cumsum(sample.records)])
     points, row = [], 0
     for left in range(reducers, 1, -1):
         goal = before[row] + (before[-1] - before[row]) / left
         above = int(before.searchsorted(goal))
         nearest = above - 1 if goal - before[above - 1] < before[above] - goal else above
         row = max(nearest, row + 1)
-        if row >= len(sample.batch):
+        if row >= len(sample.keys):
             break
-        points.append(sample.batch.key_at(row))
+        points.append(sample.keys[row].as_py())
     return ByRange(points)
-
-
-def _placement(sample: _Sample, reducers: int, may_share: bool) -> ByWeight:
-    """Give the heaviest key to the lightest reducer, again and again; then the slots likewise."""
-    weights = sample.weights
-    heaviest = np.argsort(-weights, kind="stable")[:_KEYS_PLACED]
-    # A key seen just once in a partial sample says nothing about its own weight.
-    if len(weights) > _KEYS_PLACED or (weights.min() > 1 and np.ptp(weights) > 0):
-        heaviest = heaviest[weights[heaviest] > weights.min()]
-    share_above = max(reducers, _SHARED_ABOVE_MEAN_LOAD * weights.sum() / reducers)
-    loads = [(0.0, reducer) for reducer in range(reducers)]
-
-    def place(weight: float) -> int:
-        load, reducer = loads[0]
-        heapq.heapreplace(loads, (load + weight, reducer))
-        return reducer
-
-    placed, shared = {}, []
-    keys = sample.batch.keys.take(heaviest).to_pylist()
-    for key, weight in zip(keys, weights[heaviest].tolist(), strict=True):
-        if may_share and weight > share_above:
-            shared.append(key)
-            weight = 1
-        placed[key] = place(weight)
-    slots = _SLOTS_PER_REDUCER * reducers
-    slot_weight = max(weights.sum() - weights[heaviest].sum(), 1) / slots
-    return ByWeight(placed, [place(slot_weight) for _ in range(slots)], shared)

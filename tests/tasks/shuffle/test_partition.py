@@ -1,6 +1,11 @@
+import random
+from collections import Counter
+
+import numpy as np
 import pytest
 
 import amr
+from amr.tasks.shuffle.placement import _even_out
 
 COUNT = amr.Job(reduce=amr.Sum())
 
@@ -62,3 +67,51 @@ def test_spread_on_the_patent_file(engine, shared_data, combine):
     result = engine.run_sync(job, patents, reducers=8, combine=combine, partition="spread")
     assert (len(result.pairs), result.to_dict()["US"]) == (38, 4829)
     assert result.report["skew"]["imbalance"] < 1.1
+
+
+def bytes_over_floor(result, key_bytes, reducers):
+    loads = Counter()
+    for key, partition in partitions(result).items():
+        loads[partition] += key_bytes[key]
+    return max(loads.values()) / max(key_bytes.total() / reducers, *key_bytes.values())
+
+
+@pytest.mark.parametrize(
+    ("records", "large_keys", "large_records", "reducers"),
+    [(5000, 8, 80, 4), (5000, 3, 30, 8), (300_000, 12, 240, 4), (20_000, 7, 700, 2)],
+)
+def test_balanced_nears_the_floor_in_bytes(engine, records, large_keys, large_records, reducers):
+    rng = random.Random(records)
+    sizes = [(f"large-{n % large_keys}", rng.randrange(40_000)) for n in range(large_records)]
+    sizes += [(f"small-{rng.randrange(3000)}", 2) for _ in range(records)]
+    rng.shuffle(sizes)
+    job = amr.Job(map=lambda row: [(row[0], bytes(row[1]))], reduce=lambda key, _: [(key, 0)])
+    result = engine.run_sync(job, sizes, reducers=reducers, partition="balanced")
+    key_bytes = Counter()
+    for key, size in sizes:
+        key_bytes[key] += size + 8
+    assert bytes_over_floor(result, key_bytes, reducers) < 1.1
+
+
+def test_both_records_and_bytes_are_even_where_that_can_be(engine):
+    pairs = [(n % 8, bytes(20_000)) for n in range(80)] + [(n, b"") for n in range(8, 9000)]
+    job = amr.Job(reduce=lambda key, _: [(key, 0)])
+    result = engine.run_sync(job, pairs, reducers=4, partition="balanced")
+    assert Counter(partitions(result)[key] for key in range(8)) == dict.fromkeys(range(4), 2)
+    assert result.report["skew"]["imbalance"] < 1.05
+
+
+def test_spread_shares_a_key_of_few_records_and_many_bytes(engine):
+    rng = random.Random(0)
+    pairs = [("large", rng.randbytes(10_000)) for _ in range(200)]
+    pairs += [(str(n), b"x") for n in range(20_000)]
+    result = engine.run_sync(
+        amr.Job(reduce=amr.Max()), pairs, reducers=4, combine="off", partition="spread"
+    )
+    received = [load["wire_bytes"] for load in result.report["reducers"]]
+    assert max(received) < 1.1 * sum(received) / 4
+
+
+def test_a_swap_mends_what_largest_first_leaves():
+    sizes = np.array([3.0, 3, 2, 2, 2])
+    assert np.bincount(_even_out(sizes, 2), sizes).tolist() == [6, 6]
