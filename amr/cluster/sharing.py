@@ -8,7 +8,9 @@ Indexes = NDArray[np.intp]
 Paths = NDArray[np.intp]
 """One column per flow, which holds the numbers of the links that it crosses."""
 
-_TIE = 1 - 1e-9
+_TIE = 1e-9
+_MOST_EXACT_FLOWS = 10_000
+_TIE_PER_FLOW, _WIDEST_TIE = 2e-7, 0.02
 
 
 def fair_shares(capacity: Floats, paths: Paths, demand: Floats | None = None) -> Floats:
@@ -17,7 +19,13 @@ def fair_shares(capacity: Floats, paths: Paths, demand: Floats | None = None) ->
     Each round offers every flow the smallest equal share along its path. A link none of whose flows
     is held lower elsewhere is full, so its flows are settled. All such links settle in the same
     round, which makes the rounds as many as the longest chain of bottlenecks, not as the links.
+
+    Many flows with demands make hundreds of bottlenecks that are nearly level. Those then settle
+    together, which can leave a little of a link unused: never of the tightest one.
     """
+    tie = _TIE
+    if demand is not None and demand.size > _MOST_EXACT_FLOWS:
+        tie = min(_TIE_PER_FLOW * demand.size, _WIDEST_TIE)
     shares = np.zeros(paths.shape[1])
     flows = np.arange(paths.shape[1])
     left = capacity.copy()
@@ -28,7 +36,7 @@ def fair_shares(capacity: Floats, paths: Paths, demand: Floats | None = None) ->
         if demand is not None:
             levels = np.minimum(levels, demand)
         has_room = np.zeros(left.size, dtype=bool)
-        has_room[paths[levels < offers * _TIE]] = True
+        has_room[paths[levels < offers * (1 - tie)]] = True
         unsettled = np.logical_and.reduce(has_room.take(paths))
         if demand is not None:
             unsettled &= levels < demand
