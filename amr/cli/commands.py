@@ -22,7 +22,12 @@ app = App(
 JobName = Annotated[
     str, Parameter(help="file.py, file.py:name, module:name, wordcount, sort or aggregate.")
 ]
-Input = Annotated[str, Parameter(name="INPUT", help="Files, folders, globs, URLs, or - for stdin.")]
+Input = Annotated[
+    str,
+    Parameter(
+        name="INPUT", help="Files, folders, globs, URLs, - for stdin, or zipf:records=N,keys=N."
+    ),
+]
 Encoding = Annotated[str | None, Parameter(help="The encoding of the input. Default: utf-8.")]
 Page = Annotated[str | None, Parameter(help="Write one self-contained page with charts.")]
 SavedReport = Annotated[str, Parameter(help="A file saved with --report, or an output folder.")]
@@ -99,7 +104,7 @@ def compare(
             name: load_job(name, options.get("params", {}), encoding) for name in job.split(",")
         }
         options |= {"repeat": repeat, "check": not no_check, "engine": space.engine()}
-        with opened_input(inputs, space) as source, runs_bar() as show:
+        with opened_input(inputs, space, vary=True) as source, runs_bar() as show:
             which = jobs if len(jobs) > 1 else next(iter(jobs.values()))
             table = block_on(partial(amr.compare, which, source, progress=show, **options))
         try:

@@ -189,7 +189,9 @@ def zipf(
         if not isinstance(value_range, Sequence) or len(value_range) != 2:
             raise UsageError(f"zipf's value_range={value_range!r} must be as in (-50, 50).")
         if value_bytes:
-            raise UsageError("zipf's values are bytes or integers: give value_bytes or value_range.")
+            raise UsageError(
+                "zipf's values are bytes or integers: give value_bytes or value_range."
+            )
         low = _whole("value_range[0]", value_range[0], -_MOST_EXACT, _MOST_EXACT)
         value_range = low, _whole("value_range[1]", value_range[1], low, _MOST_EXACT)
     return Zipf(

@@ -53,6 +53,9 @@ class Source(ABC):
 
     takes_types = False
     """Whether errors may advise `types=`."""
+    has_pair_columns = False
+    """Whether its batches are exactly its records' keys and values, so that a job with no map can
+    take them as they are."""
 
     @abstractmethod
     def splits(self) -> Iterable[Any]:

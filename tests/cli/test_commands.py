@@ -97,3 +97,14 @@ def test_demo_checks_its_files_and_its_page(call):
     assert status == 1 and "no words" in err
     status, _, err = call("demo", "--html", "in.txt")
     assert status == 1 and Path("in.txt").read_text() == "a b\nb c\n"
+
+
+def test_made_up_pairs_are_an_input(call):
+    Path("most.py").write_text("import amr\njob = amr.Job(reduce=amr.Max())")
+    word = "zipf:records=1e3,keys=1,rename=true,value_range=-9:-2"
+    assert call("run", "most.py", word, "-q")[:2] == (0, "key-0\t-2\n")
+    table = call("compare", "most.py", word, "zipf:records=5,keys=2", "--csv", "-")[1]
+    assert [row["source"] for row in csv.DictReader(table.splitlines())][1] == "records=5,keys=2"
+    for words in (["zipf:keys=1"], ["zipf:records=a,keys=1"], ["zipf:"], [word, "in.txt"]):
+        status, _, err = call("run", "most.py", *words)
+        assert (status, "zipf:" in err) == (2, True)

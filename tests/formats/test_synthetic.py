@@ -4,6 +4,7 @@ import pytest
 import amr
 from amr.formats.synthetic import zipf
 from amr.model.errors import UsageError
+from amr.testing import InlineEngine
 from tests.support.stored import chunks_of, records_of, rows_of
 
 
@@ -73,8 +74,8 @@ def test_values_fill_their_range_at_any_split_size():
 
 
 @pytest.mark.parametrize("values", [{}, {"value_bytes": 3}, {"value_range": (0, 9)}])
-def test_a_job_with_no_map_takes_columns_and_gets_the_same_pairs(engine, monkeypatch, values):
+def test_a_job_with_no_map_takes_columns_and_gets_the_same_pairs(monkeypatch, values):
     source = zipf(300, 20, **values)
     pairs = records_of(source)
     monkeypatch.setattr(type(source), "chunks", None)
-    assert engine.run_sync(amr.Job(), source, reducers=0).pairs == pairs
+    assert InlineEngine().run_sync(amr.Job(), source, reducers=0).pairs == pairs

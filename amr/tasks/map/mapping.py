@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from amr.model.context import Pulse, current_scope, set_aside
@@ -27,7 +28,10 @@ class Mapping:
         self._pulse = pulse
         self._emitter = Emitter("map", pulse)
         self._chunk: Chunk | None = None
-        self._is_columnar = stage.job.map_batches is not None or (
+        self._map_batches = stage.job.map_batches
+        if stage.job.map is None and stage.source.has_pair_columns and not stage.options.trace:
+            self._map_batches = self._map_batches or attrgetter("columns")
+        self._is_columnar = self._map_batches is not None or (
             isinstance(stage.job.map, BlockMapper) and stage.job.map.is_columnar
         )
 
@@ -53,9 +57,9 @@ class Mapping:
     def run(self, chunks: Iterator[Chunk]) -> Iterator[Output]:
         """Yield the output for the chunks of one split."""
         job = self._stage.job
-        if job.map_batches is not None:
+        if self._map_batches is not None:
             for chunk in chunks:
-                yield from self._map_batch(job.map_batches, chunk.records, chunk.place, 0)
+                yield from self._map_batch(self._map_batches, chunk.records, chunk.place, 0)
         elif isinstance(job.map, BlockMapper):
             yield from blamed(partial(job.map.map_split, chunks), "map failed")
             if scope := current_scope():

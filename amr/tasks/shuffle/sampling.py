@@ -148,7 +148,9 @@ def _by_key(rows: Batch) -> Sample:
     sizes, divisible = (array.to_numpy() for array in rows.values.arrays)
     weighted = [Values.of(pa.array(part * rows.row_weights)) for part in (sizes, divisible)]
     keys = sort(replace(rows, values=Values.record(weighted)))
-    size_bytes, dealt = (np.add.reduceat(a.to_numpy(), keys.bounds[:-1]) for a in keys.values.arrays)
+    size_bytes, dealt = (
+        np.add.reduceat(a.to_numpy(), keys.bounds[:-1]) for a in keys.values.arrays
+    )
     records = keys.row_weights
     return Sample(keys.keys, records, size_bytes, dealt / records, float(np.median(sizes)))
 
