@@ -139,6 +139,29 @@ def test_a_map_only_job_over_a_union_and_empty_input(spark, text):
     assert spark.run_sync(WORD_COUNT, []).pairs == []
 
 
+def test_tables_async_maps_and_saved_jobs(spark, text):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    async def slow_words(row):
+        await asyncio.sleep(0)
+        return [(Point(word, 0), 1) for word in row["line"].split()]
+
+    def lengths(batch):
+        return batch["key"], pc.list_value_length(batch["values"])
+
+    kept = amr.Files("kept", "amr", subfolder=lambda point: point.x)
+    chain = amr.Job(map=slow_words).then(amr.Job(reduce_batches=lengths), output=kept)
+    with pytest.raises(amr.TaskError, match="job 3 of 3") as caught:
+        spark.run_sync(chain.then(amr.Job(map=lambda _: 1 / 0)), pa.table({"line": LINES}))
+    assert (caught.value.stage, caught.value.phase) == (2, "map")
+    assert "of the job before, record 1" in caught.value.place
+    result = spark.run_sync(amr.Job(), amr.saved("kept"))
+    assert {type(point) for point, _ in result} == {Point}
+    table = result.to_arrow(key=("word", "zero"))
+    assert dict(zip(table["word"].to_pylist(), table["value"].to_pylist(), strict=True)) == COUNTS
+
+
 def test_a_task_that_fails_once_counts_once(spark, text):
     def dying(line):
         yield from words(line)
