@@ -11,7 +11,7 @@ from itertools import islice
 from numbers import Rational
 from typing import Any, Never
 
-from amr.model.arithmetic import gap, plus, summand
+from amr.model.arithmetic import MixedSum, gap, plus, summand
 from amr.model.checks import check_count
 from amr.model.copies import copy_of
 from amr.model.errors import UsageError
@@ -73,6 +73,9 @@ class Sum(_Plain):
 
     def merge(self, a: Any, b: Any) -> Any:
         return b if a is None else a if b is None else plus(a, b)
+
+    def finish(self, state: object) -> Any:
+        return float(state) if type(state) is MixedSum else state
 
 
 class _Extreme(_Plain):

@@ -12,7 +12,7 @@ from collections import Counter, deque
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 _MOST_DIGITS = 10_000
 _EXACT = decimal.Context(
@@ -26,6 +26,31 @@ _AS_GOOD_AS_FLOATS = decimal.Context(30, traps=[])
 _JOINS = {kind.__add__ for kind in (tuple, list, deque, bytearray, array)}
 _WIDEST = {"b": "int64", "i": "int64", "u": "int64", "f": "float64", "c": "complex128"}
 """By the `kind` of a NumPy type."""
+
+
+class MixedSum(float):
+    """A sum of integers and floats. The integers stay exact until the aggregator finishes."""
+
+    __slots__ = ("parts",)
+    parts: tuple[int, float]
+
+    def __new__(cls, integers: int, floats: float) -> Self:
+        total = super().__new__(cls, integers + floats)
+        total.parts = integers, floats
+        return total
+
+    def __reduce__(self) -> tuple[type, tuple[int, float]]:
+        return MixedSum, self.parts
+
+
+PLAIN_NUMBERS = frozenset({int, float, MixedSum})
+
+
+def parts_of(number: float | None) -> tuple[int | None, float | None]:
+    """Return how much of a number comes from integers, and how much from floats."""
+    if isinstance(number, MixedSum):
+        return number.parts
+    return (number, None) if isinstance(number, int) else (None, number)
 
 
 def summand(value: Any) -> Any:
@@ -53,8 +78,11 @@ def summand(value: Any) -> Any:
 
 def plus(a: Any, b: Any) -> Any:
     """Return the sum of two summands, and change neither."""
-    if (type(a) is int and type(b) is int) or type(a) is float:
+    if type(a) is type(b) and (type(a) is int or type(a) is float):
         return a + b
+    if type(a) in PLAIN_NUMBERS and type(b) in PLAIN_NUMBERS:
+        (i, x), (j, y) = parts_of(a), parts_of(b)
+        return MixedSum((i or 0) + (j or 0), (x or 0.0) + (y or 0.0))
     if isinstance(a, Decimal | int) and isinstance(b, Decimal | int):
         return _decimal_sum(a, b)
     if type(a) is Counter and type(b) is Counter:

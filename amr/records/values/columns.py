@@ -1,8 +1,9 @@
 """Values as columns that give back exactly the objects that went in.
 
 Values of one plain type are one native array. A mix of integers and floats is two, each null where
-the other has the value. Tuples, dicts, named tuples and dataclasses of one shape are an array per
-field. Some other types have a `Coding`, and the rest are pickles.
+the other has the value; a `MixedSum` has a part in both. Tuples, dicts, named tuples and
+dataclasses of one shape are an array per field. Some other types have a `Coding`, and the rest are
+pickles.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from amr.model.arithmetic import PLAIN_NUMBERS, MixedSum, parts_of
 from amr.model.columns import Column, assembled
 from amr.model.copies import is_named_tuple, is_plain_dataclass
 from amr.records.arrays import BINARY, TEXT, Array, Numbers, offsets_of, take
@@ -72,9 +74,10 @@ class Values:
         if not isinstance(column, list):
             return column if isinstance(column, Values) else Values(NATIVE, (column,))
         kind = type(column[0]) if column else type(None)
-        if countOf(map(type, column), kind) != len(column):
+        if kind is MixedSum or countOf(map(type, column), kind) != len(column):
             kinds = set(map(type, column)) - {type(None)}
-            if kinds == {int, float} and (mixed := _mixed(column)) is not None:
+            is_mixed = kinds <= PLAIN_NUMBERS and (len(kinds) > 1 or MixedSum in kinds)
+            if is_mixed and (mixed := _mixed(column)) is not None:
                 return mixed
             kind = kinds.pop() if len(kinds) == 1 and kinds <= NATIVE_TYPES.keys() else object
         if (array := native_array(column, kind)) is not None:
@@ -94,7 +97,7 @@ class Values:
 
     @staticmethod
     def mixed(integers: Array, floats: Array) -> Values:
-        """Return numbers from an int64 and a float64 array, of which at most one has each row."""
+        """Return numbers from an int64 and a float64 array. A row in both is a `MixedSum`."""
         if len(floats) == floats.null_count:
             return Values(NATIVE, (integers,))
         if len(integers) == integers.null_count:
@@ -172,7 +175,7 @@ class Values:
             return decoded(self.shape, self.arrays[0])
         if self.shape == MIXED:
             rows = zip(*(array.to_pylist() for array in self.arrays), strict=True)
-            return [other if integer is None else integer for integer, other in rows]
+            return [x if i is None else i if x is None else MixedSum(i, x) for i, x in rows]
         if not isinstance(self.shape, Record):
             items: list[Any] = self.arrays[0].to_pylist()
             return items if self.shape == NATIVE else list(map(unpack, items))
@@ -240,9 +243,10 @@ def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list
     return names, [list(map(itemgetter(field), items)) for field in names or range(width)]
 
 
-def _mixed(numbers: list[object]) -> Values | None:
-    integers = native_array([n if type(n) is int else None for n in numbers], int)
-    floats = native_array([None if type(n) is int else n for n in numbers], float)
+def _mixed(numbers: list[float | None]) -> Values | None:
+    parts = list(map(parts_of, numbers))
+    integers = native_array(list(map(itemgetter(0), parts)), int)
+    floats = native_array(list(map(itemgetter(1), parts)), float)
     return None if integers is None else Values(MIXED, (integers, floats))
 
 

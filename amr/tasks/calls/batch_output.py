@@ -85,6 +85,8 @@ def _check_length(column: Column, count: int) -> None:
 
 
 def _values(given: Any, count: int) -> Values:
+    if isinstance(given, Values):
+        return given
     if isinstance(given, pa.RecordBatch | pa.Table):
         given = dict(zip(given.column_names, given.columns, strict=True))
     elif hasattr(given, "__arrow_c_stream__") and hasattr(type(given), "columns"):  # A data frame.

@@ -20,6 +20,8 @@ NUMBERS = [
     st.sampled_from([2**53 + 1, 2**62, -(2**63), 2**70]),
     st.sampled_from([0.5, -2.25, 1e9, math.nan, math.inf, -math.inf]),
     st.booleans(),
+    st.sampled_from([1, 1.0, -3, 2.5, math.nan]),
+    st.sampled_from([2**53 + 1, -(2**53), 2.0**53, 0.5]),
 ]
 parts = st.one_of([st.lists(n | st.none(), min_size=1, max_size=4) for n in NUMBERS])
 
@@ -40,6 +42,8 @@ def test_kernels_agree_with_the_definitions(kind, splits):
     expected = aggregator.finish(reduce(aggregator.merge, map(aggregator.start, values)))
     states = Values.concat([one_state(aggregator, Values.of(split), False) for split in splits])
     result = aggregator.finish(one_state(aggregator, states, True).to_list()[0])
+    if kind in (amr.Sum, amr.Count) or not any(type(value) is bool for value in values):
+        assert type(result) is type(expected)
     if isinstance(expected, float):
         scale = max([abs(v) for v in values if v and math.isfinite(v)], default=0)
         assert result == pytest.approx(expected, rel=1e-9, abs=1e-12 * scale, nan_ok=True)
@@ -53,6 +57,30 @@ def test_a_mean_skips_none_beside_any_type(engine, combine, value):
     source = amr.splits([("other", 1.5), ("k", None)], [("k", value)])
     result = engine.run_sync(amr.Job(reduce=amr.Mean()), source, combine=combine, reducers=1)
     assert repr(result.to_dict()["k"]) == repr(value / 1)
+
+
+@pytest.mark.parametrize("kind", [amr.Sum, amr.Min, amr.Max, amr.Mean, amr.Variance])
+def test_integers_among_floats_need_no_python(kind):
+    groups = [[1, 2.5, None, 4], [3, 4], [0.5], [None], [2, 2.0]]
+    codes = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+    values = Values.of([value for group in groups for value in group])
+    states = kernels.fold(kind(), values, kernels.Marks.of(codes, 5), False)
+    states = kernels.fold(kind(), states, kernels.Marks.of(np.arange(5), 5), True)
+    results = list(map(kind().finish, states.to_list()))
+    expected = [kind().finish(state_of(kind(), group)) for group in groups]
+    assert results == pytest.approx(expected)
+    assert list(map(type, results)) == list(map(type, expected))
+
+
+@pytest.mark.parametrize("large", [2**40, 2**61, 2**70])
+@pytest.mark.parametrize("combine", ["off", "task"])
+def test_integers_stay_exact_beside_a_float(engine, large, combine):
+    source = amr.splits([("k", large + 1), ("k", 0.1)], [("k", -large)])
+    for kind, expected in ((amr.Sum, 1.1), (amr.Mean, 1.1 / 3)):
+        (result,) = (
+            engine.run_sync(amr.Job(reduce=kind()), source, combine=combine).to_dict().values()
+        )
+        assert (result, type(result)) == (expected, float)
 
 
 def test_top_within_fields_ranks_each_value_once():
