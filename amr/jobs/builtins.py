@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from amr.formats.rows import columns_like
 from amr.model.aggregators import Max, Mean, Min, Sum
 from amr.model.checks import check_choice, suggest
 from amr.model.errors import UsageError
@@ -63,7 +64,8 @@ def aggregate(
     `format` is that of the input, if its suffix does not say. `partitions` goes to
     `amr.parquet`, and other arguments to `amr.csv`.
     """
-    from amr.jobs import lanes, two_columns
+    from amr.jobs.aggregate import KeyAndNumber
+    from amr.jobs.table_files import TableFiles
 
     op = op or ("count" if value is None else "sum")
     check_choice(op, "op", _OPS)
@@ -72,9 +74,17 @@ def aggregate(
     if format is not None:
         check_choice(format, "format", ("csv", "jsonl", "parquet"))
     check_choice(decimal, "decimal", (".", ","))
-    query = two_columns.Query(key, value, op, format, decimal, encoding, partitions, csv_arguments)
-    read = partial(two_columns.TwoColumns, query=query)
-    return Job(read=read, map_batches=lanes.pairs_of, reduce=lanes.TwoLanes(_OPS[op]))
+    # Two spellings of one column must be asked for once.
+    names = [key] if value is None or columns_like(value, [key]) else [key, value]
+    read = partial(
+        TableFiles,
+        names=names,
+        format=format,
+        encoding=encoding,
+        partitions=partitions,
+        **csv_arguments,
+    )
+    return Job(read=read, map=KeyAndNumber(key, value, op, decimal), reduce=_OPS[op])
 
 
 def aggregate_from(params: Mapping[str, str], encoding: str) -> Job:

@@ -66,6 +66,8 @@ class BlockMapper(ABC):
     """Whether a chunk's records are an Arrow record batch. If not, they are a list."""
     combines = False
     """Whether it runs a combiner itself, and adds what that did to its scope's `totals`."""
+    is_stateless = False
+    """Whether it may be given one chunk at a time, so that a trace can show each."""
 
     @abstractmethod
     def map_split(self, batches: Iterator[Chunk]) -> Iterator[Pairs]:

@@ -46,6 +46,8 @@ class Stage:
     """The folder for spills; None for the system's."""
     guarded: bool = True
     """Whether the combiner is tried on regrouped values. Only `check_job` does without."""
+    recompiles_at_once: bool = field(default=False, kw_only=True)
+    """Whether a map is recompiled however small its input is, as `check_job` wants once."""
     earlier_classes: tuple[type, ...] = ()
     """The classes shipped with the chain's earlier jobs, which the input refers to by token."""
     caller: TaskState = field(default_factory=TaskState, compare=False)

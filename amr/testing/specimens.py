@@ -104,5 +104,6 @@ def _read(feed: Feed, job: Job, split: Split) -> Iterator[Specimen]:
     with blaming(f"reading {split.path or 'the input'} failed"):
         for chunk in (feed.source.batches if columnar else feed.source.chunks)(split):
             for index in range(len(chunk.records)):
-                record = chunk.records.slice(index, 1) if columnar else chunk.records[index]
+                rows = chunk.records
+                record = rows[index] if isinstance(rows, list) else rows.slice(index, 1)
                 yield Specimen(0, record, chunk.place(index), split.path)

@@ -131,6 +131,17 @@ def test_null_markers_and_folders_as_parameters(run, file, tmp_path):
     assert run(job, tmp_path / "years").to_dict() == {2024: 5, 2025: 2}
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_aggregate_can_be_traced_sampled_and_checked(run, file, name):
+    path = file(
+        name, "k,v\na,1\na,2.5\n" if "csv" in name else '{"k":"a","v":1}\n{"k":"a","v":2.5}\n'
+    )
+    result = run(aggregate("k", "v"), path, trace=True, partition="balanced")
+    assert repr(result.trace[0].pairs_out) == "[('a', 1), ('a', 2.5)]"
+    assert result.pairs == [("a", 3.5)]
+    assert amr.testing.check_job(aggregate("k", "v"), path).records == 2
+
+
 def test_counting_patents(run, shared_data):
     path = shared_data / "patents" / "patents.table"
     job = aggregate("4", columns=list(map(str, range(23))))

@@ -6,6 +6,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from amr.model.columns import as_list
 from amr.model.context import Pulse, current_scope, set_aside
 from amr.model.copies import copy_of
 from amr.model.errors import TaskError
@@ -60,6 +61,12 @@ class Mapping:
         if self._map_batches is not None:
             for chunk in chunks:
                 yield from self._map_batch(self._map_batches, chunk.records, chunk.place, 0)
+        elif (
+            isinstance(job.map, BlockMapper) and job.map.is_stateless and self._stage.options.trace
+        ):
+            for chunk in chunks:
+                outputs = blamed(partial(job.map.map_split, iter([chunk])), "map failed")
+                yield from self._traced(as_list(chunk.records), outputs)
         elif isinstance(job.map, BlockMapper):
             yield from blamed(partial(job.map.map_split, chunks), "map failed")
             if scope := current_scope():
