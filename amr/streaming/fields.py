@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from amr.formats.text.blocks import with_line_feeds
+from amr.formats.text.line_ends import with_line_feeds
 from amr.records.arrays import BINARY, Array, Numbers, take
 
 

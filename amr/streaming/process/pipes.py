@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from subprocess import Popen, SubprocessError, TimeoutExpired
 
-from amr.formats.text.blocks import after_last_line
 from amr.formats.text.limits import MOST_RECORD_BYTES
+from amr.formats.text.line_ends import after_last_line
 from amr.model.context import beat
 
 _MOST_IDLE_STDERR_BYTES = 256 << 20
