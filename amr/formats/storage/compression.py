@@ -167,7 +167,7 @@ def _decoder_of(codec: str) -> Callable[[], _Decoder]:
 
     if codec == "deflate":  # Hadoop's, which has zlib's header.
         return partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_ZLIB)
-    return bz2.BZ2Decompressor if codec == "bz2" else lzma.LZMADecompressor
+    return bz2.BZ2Decompressor if codec == "bz2" else partial(lzma.LZMADecompressor, lzma.FORMAT_XZ)
 
 
 def _members(file: _Joined, decoder: Callable[[], _Decoder], piece_bytes: int) -> Iterator[bytes]:

@@ -72,7 +72,9 @@ class Store:
         import fsspec
 
         if self._links[-1].scheme == "memory" and self._token not in _made_here:
-            raise OSError("workers do not share the caller's memory://. Use amr.InlineEngine")
+            raise OSError(
+                "workers do not share the caller's memory://. Use amr.testing.InlineEngine"
+            )
         for name in _LOGS_WITH_URLS:
             logging.getLogger(name).addFilter(_without_secrets)
         settings = {}
@@ -88,6 +90,8 @@ class Store:
                 options["use_listings_cache"] = False
             settings[link.scheme or "file"] = options
         first, last = self._links[0], self._links[-1]
+        if first.scheme == "tar" and last.location.lower().endswith(".tgz"):
+            settings["tar"].setdefault("compression", "gzip")  # fsspec knows only ".tar.gz".
         if len(self._links) == 1:
             fs = fsspec.filesystem(first.scheme, **settings[first.scheme])
         elif len(self._links) == 2 and self.is_archive and last.is_web:

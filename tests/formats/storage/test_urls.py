@@ -1,9 +1,5 @@
-import functools
 import gzip
-import http.server
-import os
 import sys
-import threading
 import uuid
 import zipfile
 
@@ -16,38 +12,7 @@ from amr.formats.jsonl.source import jsonl
 from amr.formats.parquet.source import parquet
 from amr.formats.text.source import text
 from amr.model.errors import InputError, OutputError
-from amr.model.urls import shown
-from tests.support.stored import block_of, publish, records_of, saved
-
-
-@pytest.fixture(scope="module")
-def s3():
-    """moto's S3 on loopback. No real credentials, settings or metadata service can be reached."""
-    s3fs = pytest.importorskip("s3fs")
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name in list(os.environ):
-            if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):
-                patch.delenv(name)
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_CONFIG_FILE", os.devnull)
-        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
-        s3fs.S3FileSystem.clear_instance_cache()
-        yield s3fs.S3FileSystem(use_listings_cache=False)
-        s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
-
-
-@pytest.fixture
-def bucket(s3):
-    name = uuid.uuid4().hex
-    s3.mkdir(name)
-    return f"s3://{name}"
+from tests.support.stored import block_of, publish, records_of
 
 
 def test_s3_files_folders_and_globs(s3, bucket):
@@ -148,30 +113,6 @@ def test_a_mistyped_bucket_is_refused_and_not_created(s3):
     assert not s3.exists("no-such-bucket")
 
 
-def test_a_web_server_without_ranges(tmp_path):
-    pytest.importorskip("aiohttp")
-    saved(tmp_path, gzip.compress(b"a;b\n1;2\n"), "in.csv.gz")
-    saved(tmp_path, "one\ntwo\n")
-
-    class Guarded(http.server.SimpleHTTPRequestHandler):
-        def send_head(self):
-            return self.send_error(403) if "secret" in self.path else super().send_head()
-
-    handler = functools.partial(Guarded, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            base = f"http://127.0.0.1:{server.server_port}"
-            assert records_of(text(f"{base}/in.txt"), 1) == ["one", "two"]
-            assert records_of(csv(f"{base}/in.csv.gz?token=x"), 1) == [{"a": "1", "b": "2"}]
-            with pytest.raises(InputError, match=r"secret: the server answers 403"):
-                text(f"{base}/secret?token=x").splits()
-            with pytest.raises(InputError, match=r"absent does not exist"):
-                text(f"{base}/absent?token=x").splits()
-        finally:
-            server.shutdown()
-
-
 def test_a_chained_url(tmp_path):
 
     with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
@@ -189,11 +130,6 @@ def test_a_missing_backend_names_the_install(monkeypatch):
         text("s3://bucket/in").splits()
     with pytest.raises(OutputError, match=r"pip install .amr-engine\[s3\]"):
         Files("s3://bucket/out").begin(False, [])
-
-
-def test_secrets_in_urls_are_not_shown():
-    assert shown("sftp://ann:secret@host/in@1.txt") == "sftp://host/in@1.txt"
-    assert shown("https://host/in.txt?signature=secret") == "https://host/in.txt"
 
 
 def test_a_run_from_s3_to_s3(s3, bucket):

@@ -1,0 +1,3 @@
+from tests.support.servers import bucket, s3, web
+
+__all__ = ["bucket", "s3", "web"]
