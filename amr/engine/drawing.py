@@ -144,9 +144,11 @@ def _length_of(records: object) -> int:
         return 0
 
 
-async def draw(splits: Iterator[Split], spooler: Spooler) -> AsyncGenerator[Split]:
+async def draw(
+    splits: Iterator[Split], spooler: Spooler, thread: UserThread | None = None
+) -> AsyncGenerator[Split]:
     """Yield splits that take blocking calls to make, each only when it is asked for."""
-    thread = UserThread()
+    thread = thread or UserThread()
     try:
         while split := await thread.call(partial(next, splits, None)):
             yield split

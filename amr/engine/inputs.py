@@ -1,19 +1,22 @@
 """Turns whatever was given as input into a source and its splits."""
 
 import os
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from amr.engine.drawing import Spooler, draw, draw_async, is_settled, splits_from
 from amr.engine.result import Result
 from amr.engine.shares import Shares
 from amr.engine.tables import TABLE_SPLIT_BYTES, is_table, table_splits
-from amr.engine.threads import in_thread, in_user_thread
+from amr.engine.threads import UserThread, in_thread, in_user_thread
 from amr.formats.listed import Listed
 from amr.formats.spool import SPLIT_BYTES, Spooled, SpoolSource
+from amr.formats.storage.paths import names_a_file
 from amr.formats.tables.source import TableSource
 from amr.formats.text.source import text
 from amr.formats.union import Union, UnionSource, marked
@@ -24,6 +27,7 @@ from amr.model.stores import Source, Split
 from amr.tasks.failures import blaming
 
 _FIRST_BYTES = 2 << 20
+_NAMES_TRIED = 3
 
 
 @dataclass
@@ -52,11 +56,16 @@ def drawn_file(split: Split) -> str | None:
 
 
 async def open_input(
-    given: Any, job: Job, options: Options, scratch: str, name: str = "the input"
+    given: Any,
+    job: Job,
+    options: Options,
+    scratch: str,
+    name: str = "the input",
+    was_read: bool = False,
 ) -> Feed:
     """Plan the input. A missing file is refused here, before any worker starts."""
-    if _is_paths(given):
-        given = await in_user_thread(partial(_read, job, given))
+    if _is_paths(given) and not was_read:
+        given, was_read = await in_user_thread(partial(_read, job, given)), True
     if isinstance(given, Result):
         given = given.as_input()
     if isinstance(given, Source):
@@ -83,9 +92,17 @@ async def open_input(
     if isinstance(given, AsyncIterable):
         return Feed(SpoolSource(), later=draw_async(given, spooler))
     if isinstance(given, Iterable):
+        thread = UserThread()  # A generator that holds a database cursor must stay on one thread.
+        weakref.finalize(spooler, thread.close)
+        if job.read is not None and not was_read:
+            with spooler.drawing():
+                names, given = await thread.call(partial(_names_or_records, given))
+            if names:
+                source = await thread.call(partial(_read, job, names))
+                return await open_input(source, job, options, scratch, name, was_read=True)
         splits_left = splits_from(given, spooler, shares)
         first, more = await _first_splits(splits_left) if is_settled(given) else ([], True)
-        return Feed(SpoolSource(), first, draw(splits_left, spooler) if more else None)
+        return Feed(SpoolSource(), first, draw(splits_left, spooler, thread) if more else None)
     raise UsageError(
         f"{given!r:.100} is no input. Give a path, a source such as amr.csv(path), a table or "
         "an iterable."
@@ -96,6 +113,20 @@ def _is_paths(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return bool(given) and all(isinstance(item, os.PathLike) for item in given)
     return isinstance(given, str | os.PathLike)
+
+
+def _names_or_records(given: Iterable[object]) -> tuple[list[object], Iterable[object]]:
+    """Tell what `glob.glob` or `Path.glob` gives from records, by the first few items."""
+    cursor, first = iter(given), []
+    for item in cursor:
+        first.append(item)
+        if not names_a_file(item):
+            return [], given if is_settled(given) else chain(first, cursor)
+        if len(first) == _NAMES_TRIED:
+            break
+    names = [*first, *cursor]
+    # Only a list has an order that its maker meant.
+    return names if isinstance(given, list | tuple) else sorted(names, key=str), ()
 
 
 def _read(job: Job, paths: Any) -> Any:

@@ -15,6 +15,10 @@ SUCCESS = "_SUCCESS"
 REPORT = "_report.json"
 
 _LOCAL_SCHEME = re.compile(rf"\A(?:(?:{'|'.join(CACHES)})::)*(?:file|local):(?://|(?=/))")
+_DATA_FILE = re.compile(
+    r"(?i)(?:s3a?|gs|gcs|abfss?|az|hdfs|file|zip)://\S+"
+    r"|[^\s?]*\.(?:csv|tsv|txt|log|jsonl?|ndjson|parquet|gz|bz2|xz|zst)(?:\?\S*)?"
+)
 _URL_WITH_ONE_SLASH = re.compile(r"((?:\w+::)*[a-z]\w+:)/(?!/)")
 
 
@@ -39,6 +43,13 @@ def path_texts(paths: Paths) -> tuple[str, ...]:
         return (path_text(paths),)
     texts = map(path_text, paths)
     return tuple(sorted(texts) if isinstance(paths, set | frozenset) else texts)
+
+
+def names_a_file(item: object) -> bool:
+    """Return whether an item is a path, or a string that is one or looks like a data file's."""
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike)
+    return os.path.exists(item) or _DATA_FILE.fullmatch(item) is not None
 
 
 def reading(path: str, name: str | None = None) -> AbstractContextManager[None]:
