@@ -37,7 +37,7 @@ _NETWORK_HELP = {
     "links": "The rate of one host or rack's uplink, from the run's start or from a time on.",
 }
 _OUTPUT_HELP = {
-    "format": f"{', '.join(LINE_FORMATS)}, parquet or amr. Default: text.",
+    "format": f"{', '.join(LINE_FORMATS)}, parquet or amr. Default: by -o's suffix, or text.",
     "output_compression": "gz, bz2, xz or zst.",
     "key": "The key's column, or with commas those of its items or fields, as in hour,url.",
     "value": "The same for the value.",

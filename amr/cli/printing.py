@@ -43,7 +43,7 @@ class Printed(Files):
 
 def output_for(
     path: str | None,
-    format: str = "text",
+    format: str | None = None,
     compression: str | None = None,
     key: str = "key",
     value: str = "value",

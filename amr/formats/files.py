@@ -13,6 +13,7 @@ from amr.formats.storage.compression import codec_named, compressing
 from amr.formats.storage.folders import Folder, LocalFolder, RemoteFolder
 from amr.formats.storage.paths import REPORT, SUCCESS, Path, path_text
 from amr.formats.subfolders import by_subfolder
+from amr.formats.suffixes import promised_by
 from amr.formats.tables.arrays import common_schema
 from amr.formats.tables.names import ColumnNames, Names
 from amr.formats.text.parts import LINE_FORMATS, LineFormat
@@ -53,15 +54,15 @@ class _Encoder(Protocol):
 class Files(BlockSink):
     """Output to a folder or URL as "text", "jsonl", "csv", "parquet" or "amr" parts.
 
-    `compression` is None, "gz", "bz2", "xz" or "zst". `key` and `value` name the columns, as in
-    `Result.to_arrow`. `subfolder(key)` names the subfolder of a pair. The folder appears whole or
-    not at all.
+    `compression` is None, "gz", "bz2", "xz" or "zst". With no `format`, both follow the path's
+    suffix, or are plain text. `key` and `value` name the columns, as in `Result.to_arrow`.
+    `subfolder(key)` names the subfolder of a pair. The folder appears whole or not at all.
     """
 
     def __init__(
         self,
         path: Path,
-        format: str = "text",
+        format: str | None = None,
         compression: str | None = None,
         *,
         key: Names = "key",
@@ -69,6 +70,9 @@ class Files(BlockSink):
         subfolder: Callable[[Any], object] | None = None,
     ) -> None:
         self.path = path_text(path)
+        if format is None:
+            format, codec = promised_by(self.path)
+            compression = compression or codec
         self.format = format
         self.compression = codec_named(compression)
         self.names = ColumnNames(key, value)
