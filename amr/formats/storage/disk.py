@@ -1,41 +1,13 @@
 """What publishing a folder safely needs of a disk, beyond what `os` has."""
 
 import errno
-import io
+import fcntl
 import os
 import sys
-from functools import cache
-from typing import Any
+from contextlib import suppress
 
 _AT_WORKING_FOLDER = -100
 _EXCHANGE = 2  # Linux's RENAME_EXCHANGE, and RENAME_SWAP on macOS.
-_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
-_WRITE_BACK_BYTES = 4 << 20
-
-
-class EagerFile(io.FileIO):
-    """A file that goes to the disk while it is written, so that `sync` has little to wait for."""
-
-    _started_bytes = 0
-
-    def write(self, data: Any) -> int:
-        written = super().write(data)
-        if self.tell() - self._started_bytes >= _WRITE_BACK_BYTES:
-            self._start_write_back()
-        return written
-
-    def close(self) -> None:
-        if not self.closed:
-            self._start_write_back()
-        super().close()
-
-    def _start_write_back(self) -> None:
-        """Only a hint, which Linux alone takes. It is `sync` that reports a failure."""
-        from ctypes import c_int64
-
-        if start := getattr(_libc(), "sync_file_range", None):
-            start(self.fileno(), c_int64(self._started_bytes), c_int64(0), _START_WRITING)
-        self._started_bytes = self.tell()
 
 
 def sync(path: str) -> None:
@@ -46,6 +18,11 @@ def sync(path: str) -> None:
         return os.sync()
     try:
         os.fsync(descriptor)
+        # macOS leaves what was synced in the drive's cache. Emptying that is slow and covers all
+        # earlier files, so it is done only for folders, which are synced last.
+        if hasattr(fcntl, "F_FULLFSYNC") and os.path.isdir(path):
+            with suppress(OSError):  # Network mounts lack it.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some mounts cannot sync a folder.
             raise
@@ -55,15 +32,10 @@ def sync(path: str) -> None:
 
 def exchange(first: str, second: str) -> bool:
     """Swap two paths in one step. Return False, with nothing changed, where that cannot be done."""
-    libc, one, other = _libc(), os.fsencode(first), os.fsencode(second)
+    import ctypes
+
+    libc, one, other = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
     if sys.platform == "darwin":
         return not libc.renamex_np(one, other, _EXCHANGE)
     here = _AT_WORKING_FOLDER
     return hasattr(libc, "renameat2") and not libc.renameat2(here, one, here, other, _EXCHANGE)
-
-
-@cache
-def _libc() -> Any:
-    import ctypes
-
-    return ctypes.CDLL(None)

@@ -4,7 +4,6 @@ Attempts write into a hidden folder beside the output. Nothing at the output's p
 every part is there, and only a job's own output is ever replaced.
 """
 
-import io
 import os
 import posixpath
 import re
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from amr.formats.storage.compression import CODECS
-from amr.formats.storage.disk import EagerFile, exchange, sync
+from amr.formats.storage.disk import exchange, sync
 from amr.formats.storage.paths import REPORT, SUCCESS, cause_of, path_text, reporting
 from amr.formats.storage.store import Store, path_in
 from amr.formats.storage.trees import RemoteTree
@@ -154,10 +153,10 @@ class LocalFolder(Folder):
         path = os.path.join(self._parts, name)
         if mode != "wb":
             return open(path, "rb")
-        file = EagerFile(path, "w")
+        file = open(path, "wb")  # noqa: SIM115
         if os.stat(self._parts).st_uid != os.fstat(file.fileno()).st_uid:
             os.fchmod(file.fileno(), 0o644)  # The driver must be able to read it.
-        return io.BufferedWriter(file)
+        return file
 
     def publish(self, files: Mapping[str, str]) -> None:
         new = os.path.join(self._parts, "new")
@@ -180,7 +179,7 @@ class LocalFolder(Folder):
 
     def _replace(self, new: str) -> None:
         """Leave the old output in the staging, to go with it."""
-        with suppress(PermissionError):  # Only a member may give a folder to a group.
+        with suppress(OSError):  # Only a member may give a folder to a group.
             os.chown(new, -1, os.stat(self.path).st_gid)
         shutil.copystat(self.path, new)  # The mode and, on Linux, the access lists.
         os.utime(new)
