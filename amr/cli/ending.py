@@ -7,8 +7,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import reduce
 
 from amr.model.errors import AmrError, UsageError
+from amr.model.urls import scrubbed, shown
 
 _CLEAN_UP_S = 2
 # The library's messages show the fix in Python. These say how it is typed here.
@@ -45,7 +47,7 @@ def exit_status(command: Callable[[], int]) -> int:
         except Exception as error:
             if os.environ.get("AMR_DEBUG"):
                 raise
-            say(f"amr: {_message(error)}")
+            say(f"amr: {reduce(scrubbed, _urls_with_secrets(), _message(error))}")
             return 2 if isinstance(error, UsageError) else 1
 
 
@@ -56,6 +58,12 @@ def say(text: str) -> None:
     with suppress(OSError):
         lines = map(printable, text.expandtabs().split("\n"))
         print("\n".join(lines), file=sys.stderr, flush=True)
+
+
+def _urls_with_secrets() -> list[str]:
+    """An error may quote any word of the command, such as a URL that stands in the wrong place."""
+    values = (re.sub(r"^[\w.-]+=", "", word) for word in sys.argv)
+    return [value for value in values if shown(value) != value]
 
 
 def _message(error: Exception) -> str:

@@ -21,6 +21,7 @@ _PASSWORD = re.compile(r"[^/?#:\[]*:(?!:|\d+(?:[/?#]|::|$)|[/?#]?$)(?:(?!://)[^@
 _USER = re.compile(r"[^/?#]*@")
 _WEB_QUERY = re.compile(r"[?#]|;\w+=|$")
 _QUERY_OR_NEXT_LINK = re.compile(r"[?#][\w.-]+=|::|$")  # Any other ? is a wildcard.
+_URL_IN_TEXT = re.compile(r"""(?<![\w+.:-])[\w+.:-]+://\S*[^\s'">),:.]""")
 _LEAST_SECRET_LENGTH = 4
 
 
@@ -88,9 +89,7 @@ def scrubbed(message: str, url: str = "") -> str:
     """Return a library's message without the secrets of `url`, or of any other URL in it."""
     if url and not is_url(url):
         return message
-    message = re.sub(
-        r"[\w+.:-]+://[^\s'\"]*", lambda found: shown(found[0]), message.replace(url, shown(url))
-    )
+    message = _URL_IN_TEXT.sub(lambda found: shown(found[0]), message.replace(url, shown(url)))
     secrets = {
         spelling
         for link in links_of(url)
@@ -101,4 +100,4 @@ def scrubbed(message: str, url: str = "") -> str:
     }
     for secret in sorted(secrets, key=len, reverse=True):
         message = message.replace(secret, "***")
-    return re.sub(r"\?[\w.-]+=[^\s'\"]*", "", message)
+    return re.sub(r"\?[\w.-]+=\S*", "", message)

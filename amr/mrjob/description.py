@@ -17,6 +17,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from amr.model.errors import UsageError
+from amr.model.urls import shown
 from amr.tasks.failures import blaming
 
 if TYPE_CHECKING:
@@ -236,6 +237,7 @@ def _local(path: str) -> str:
     path = path.removeprefix("file://")
     if not os.access(path, os.R_OK):
         raise UsageError(
-            f"The file {path}, which the job ships, is missing, unreadable or not on this machine."
+            f"The file {shown(path)}, which the job ships, is missing, unreadable or not on this "
+            "machine."
         )
     return os.path.abspath(path)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from amr.model.errors import InputError
+from amr.model.urls import is_url, shown
 from amr.report.html.viewable import Viewable
 from amr.report.saving import FilePath, save
 from amr.report.shape import FORMAT, first_flaw
@@ -63,6 +64,8 @@ class Report(Mapping[str, Any], Viewable):
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read a saved report, or the one in a job's output folder."""
+        if is_url(str(path)):
+            raise InputError(f"{shown(str(path))} is not on this machine. Copy the report here.")
         file = Path(path).expanduser()
         try:
             if file.is_dir():

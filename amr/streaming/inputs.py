@@ -8,14 +8,13 @@ from typing import Self
 
 from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.listing import list_files
-from amr.formats.storage.paths import Paths, path_texts
+from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import split_size
 from amr.formats.text.blocks import Span, can_cut, read_blocks, whole
 from amr.formats.text.source import Text
 from amr.model.errors import InputError, UsageError
 from amr.model.stores import Chunk, Split, numbered
 from amr.streaming.globs import HadoopGlobs
-from amr.streaming.process.shipping import local_path
 from amr.streaming.properties import Properties, class_name
 
 _FORMATS = ("TextInputFormat", "KeyValueTextInputFormat", "NLineInputFormat")
@@ -65,7 +64,7 @@ class HadoopInput(Text):
     """Files read as bytes, in one of Hadoop's input formats."""
 
     def __init__(self, paths: Paths, form: InputFormat) -> None:
-        super().__init__(map(local_path, path_texts(paths)), None, form.offsets)
+        super().__init__(paths, None, form.offsets)
         self._form = form
 
     def files(self) -> list[InputFile]:

@@ -11,7 +11,6 @@ from amr.formats.storage.paths import Path
 from amr.formats.text.parts import Verbatim
 from amr.model.columns import Pairs
 from amr.model.urls import is_url
-from amr.streaming.process.shipping import local_path
 from amr.streaming.wire import Wire
 
 
@@ -28,7 +27,7 @@ class Parts(Files):
         compression: str | None = None,
         lazy: bool = False,
     ) -> None:
-        super().__init__(local_path(path), "text", compression)
+        super().__init__(path, "text", compression)
         self._wire = Wire(separator)
         self._lazy = lazy
 

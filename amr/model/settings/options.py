@@ -15,6 +15,7 @@ from amr.model.settings.faults import Kill
 from amr.model.settings.network import Network, as_network, host_names
 from amr.model.settings.units import parse_seconds, parse_size
 from amr.model.stores import Sink
+from amr.model.urls import shown
 
 COMBINE_MODES = ("off", "task", "node", "rack", "auto")
 MOST_WORKERS = 1024
@@ -191,7 +192,7 @@ class Options:
             "memory": self.memory_bytes,
             "split_size": self.split_bytes,
             "params": [str(name) for name in self.params],
-            "output": None if self.output is None else str(self.output),
+            "output": None if self.output is None else shown(str(self.output)),
             "retry_on": [error.__name__ for error in self.retry_types],
             "task_timeout": self.timeout_s,
             "faults": [[fault.worker, fault.during or fault.at_s] for fault in self.faults],

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from amr.formats.storage.paths import Path, path_text
 from amr.model.errors import UsageError
-from amr.model.urls import is_url
+from amr.model.urls import is_url, shown
 
 _WORD = re.compile(r""""([^"]*)"?|'([^']*)'?|([^ "']+)""")
 
@@ -17,18 +17,13 @@ def words_of(command: str) -> list[str]:
     return [word for groups in _WORD.findall(command) if (word := "".join(groups))]
 
 
-def local_path(path: Path) -> str:
-    """Return a path or URL without the `file:` that Hadoop's users put before a local one."""
-    return path_text(re.sub(r"^file:(?=/(?!/))", "", path_text(path)))
-
-
 def shipped(files: Iterable[Path]) -> dict[str, str]:
     """Return the whole path for each name in the working folder. `path#name` renames."""
     links: dict[str, str] = {}
-    for given in map(local_path, files):
+    for given in map(path_text, files):
         path, _, name = (given, "", "") if os.path.exists(given) else given.partition("#")
         if is_url(path):
-            raise UsageError(f"The file {path} is not on this machine. Copy it here to ship it.")
+            raise UsageError(f"{shown(given)} is not on this machine. Copy it here to ship it.")
         if not os.access(path, os.R_OK):
             raise UsageError(f"The file {path}, which the job ships, is missing or unreadable.")
         path = os.path.abspath(path)
