@@ -70,6 +70,12 @@ def test_an_error_names_its_job_and_leaves_no_later_output(run, tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+async def test_compare_writes_no_output_of_a_chain(engine, tmp_path):
+    chain = SUMS.then(amr.Job(), output=tmp_path / "kept")
+    assert len((await amr.compare(chain, range(6), reducers=[1, 2], engine=engine)).rows) == 2
+    assert os.listdir(tmp_path) == []
+
+
 class Unreadable(amr.Source):
     def splits(self):
         return [0]

@@ -59,6 +59,8 @@ def test_each_pair_lands_in_its_subfolder_once(engine, tmp_path, format):
         assert len({pq.read_schema(part) for part in out.rglob("part-*")}) == 1
     else:
         assert result.counters["output_bytes"] == sum(p.stat().st_size for p in out.rglob("part-*"))
+    with pytest.raises(amr.OutputError, match="holds the input"):
+        engine.run_sync(amr.Job(), out / "three=1" / "0", output=output, overwrite=True)
     output = amr.Files(out, subfolder=lambda n: date(2024, 1, n))
     InlineEngine().run_sync(amr.Job(), [(1, 1)], reducers=1, output=output, overwrite=True)
     assert tree(out) == ["2024-01-01/part-r-00000", "_SUCCESS", "_report.json"]

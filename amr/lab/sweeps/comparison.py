@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -52,6 +53,7 @@ async def compare(
         raise UsageError(
             f"compare takes an amr.Job, or several as {{label: job}}, not {strays[0]!r:.80}."
         )
+    jobs = {label: _without_outputs(given) for label, given in jobs.items()}
     varied = {
         name: list(given)
         for name, given in (("job", job), ("source", source))
@@ -99,6 +101,12 @@ def _naming(setting: dict[str, Any]) -> Iterator[None]:
         if setting:
             error.args = (f"{error}\nThe setting was: {describe(setting)}.",)
         raise
+
+
+def _without_outputs(job: Job) -> Job:
+    """The outputs that `then` gave would be written again by every run, and be timed with it."""
+    followers = tuple((one, {**own, "output": None}) for one, own in job.followers)
+    return replace(job, followers=followers) if followers else job
 
 
 def _is_varied(name: str, given: Any) -> bool:
