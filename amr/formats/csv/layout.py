@@ -179,12 +179,14 @@ def _best_table(head: Head, delimiters: str, reading: Reading, name: str) -> _Ta
         if table.width > 1
         and (not table.titles or table.is_named or (len(table.rows) > 1 and table.lead() > 0))
         and (not is_one_column or table.has_plain_start())
+        and (table is first or not table.rows[1:] or any(row.cells[1:] for row in table.rows[1:]))
     ]
     if not tables:
         rows = first.titles + first.rows
         return first if first.is_named else first._replace(titles=[], rows=rows, width=1)
     best = max(tables, key=_Table.rank) if tables[1:] else tables[0]
-    if tied := [t.dialect.delimiter for t in tables if t is not best and t.rank() == best.rank()]:
+    tied = [t.dialect.delimiter for t in tables if t is not best and t.rank() == best.rank()]
+    if tied and (reading.columns or best.rows[1:]):  # A lone header has no record to misread.
         marks = " or ".join(map(repr, [best.dialect.delimiter, *tied]))
         raise InputError(
             f"The fields of {name}, line {best.rows[0].line}, may be separated by {marks}.\n"

@@ -143,6 +143,9 @@ def test_what_only_looks_odd(read):
         "name,postcode\nAnn,SW1A 1AA\nBob,10115\n",
         "name,score\nalice,absent\nbob,3\n",
         "tags\na|b\nc|d\n",
+        "Price; net\n1\n2\n",
+        "Price; net,u|v\n",
+        "Price; net,u|v\n1,2\n",
         "Word\nApple\nfig\npear\nplum\n",
     ],
 )
