@@ -44,11 +44,14 @@ class KeyAndNumber(BlockMapper):
         for chunk in batches:
             keys = _column(chunk.records, self.key)
             values = self._values(chunk)
-            has_odd_keys = isinstance(keys, list) and {list, dict, object} & {*map(type, keys)}
-            if has_odd_keys or not isinstance(values, Values | pa.Array):
-                keys = keys if isinstance(keys, list) else objects_of(keys)
-                keys, values = self._row_by_row(keys, values, chunk.place)
-            if output := read_output((keys, values)):
+            is_json = isinstance(keys, list)
+            has_odd_keys = is_json and {list, dict, object} & {*map(type, keys)}
+            if has_odd_keys or isinstance(values, list):
+                keys = keys if is_json else objects_of(keys)
+                keys, numbers = self._row_by_row(keys, values, chunk.place)
+                values = Values.of(numbers)
+            output = (keys, values) if isinstance(keys, list) else read_output((keys, values))
+            if output and len(keys):
                 yield output
 
     def _values(self, chunk: Chunk) -> Column | Values:
