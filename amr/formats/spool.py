@@ -96,6 +96,7 @@ class SpoolSink(BlockSink):
     stage: int
     copies: tuple[Sink, ...] = ()
     """Outputs that are given each part too."""
+    takes_pickles = True
 
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Written, int]:
         written = Written(os.path.join(self.folder, f"{self.stage}-{part}-{attempt}"), part, [], [])

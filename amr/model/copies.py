@@ -10,9 +10,12 @@ from copy import deepcopy
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
+from operator import length_hint
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
+
+T = TypeVar("T")
 
 ATOMS = frozenset(
     {type(None), bool, int, float, complex, str, bytes, Decimal, UUID}
@@ -21,38 +24,50 @@ ATOMS = frozenset(
 """Types whose instances never change."""
 
 _all_atoms = ATOMS.issuperset
+_CONTAINERS = (list, set, dict, Counter)
+_ITEM_BYTES = 32
 _CODE = (type, FunctionType, ModuleType)
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")
 
 
-def copy_of(item: Any) -> Any:
+def copy_of(item: T) -> T:
     """Return the item as it is now."""
+    return item if type(item) in ATOMS else sized_copy(item)[0]
+
+
+def sized_copy(item: Any) -> tuple[Any, int]:
+    """Return the item as it is now, and about how many bytes it takes."""
     kind: Any = type(item)
-    if kind is tuple:
-        return item if _all_atoms(map(type, item)) else tuple(map(copy_of, item))
     if kind in ATOMS:
-        return item
-    if kind is dict or kind is Counter:
-        if _all_atoms(map(type, item.values())):
-            return item.copy()
-    elif kind is list or kind is set:
-        if _all_atoms(map(type, item)):
-            return item.copy()
+        return item, _ITEM_BYTES + length_hint(item)
+    if kind is tuple or kind is list or kind is set:
+        parts = item
+    elif kind is dict or kind is Counter:
+        parts = item.values()
     elif isinstance(item, Enum):
-        return item
+        return item, _ITEM_BYTES
     elif is_plain_dataclass(kind):
+        parts = vars(item).values()
+    else:
+        parts = item[:] if is_named_tuple(kind) else [item]
+    if _all_atoms(map(type, parts)):
+        size_bytes = sum(map(length_hint, parts), _ITEM_BYTES * (1 + len(parts)))
+        if isinstance(item, tuple):
+            return item, size_bytes
+        if kind in _CONTAINERS:
+            return item.copy(), size_bytes
         copied = object.__new__(kind)
-        fields = vars(item)
-        if _all_atoms(map(type, fields.values())):
-            vars(copied).update(fields)
-            return copied
-    elif is_named_tuple(kind) and _all_atoms(map(type, item[:])):
-        return item
+        vars(copied).update(vars(item))
+        return copied, size_bytes
+    if kind is tuple:
+        copies, sizes = zip(*map(sized_copy, item), strict=True)
+        return copies, sum(sizes, _ITEM_BYTES)
     try:
-        return pickle.loads(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+        pickled = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+        return pickle.loads(pickled), len(pickled)
     except (pickle.PicklingError, AttributeError):
         # Ten times slower, but it needs no importable class.
-        return deepcopy(item)
+        return deepcopy(item), rough_size(item)
 
 
 @lru_cache(maxsize=256)
@@ -76,24 +91,19 @@ def is_named_tuple(kind: type) -> bool:
     )
 
 
-def rough_size(item: Any) -> int:
-    """Return the bytes of an item and of all that it holds."""
-    if type(item) in ATOMS:
-        return sys.getsizeof(item)
-    if type(item) is tuple and _all_atoms(map(type, item)):
-        return 56 + sum(map(sys.getsizeof, item))
-    size_bytes, seen, waiting = 0, set(), [item]
-    while waiting:
-        item = waiting.pop()
-        if id(item) in seen or isinstance(item, _CODE):
-            continue
-        seen.add(id(item))
+def rough_size(item: object) -> int:
+    """Return the bytes of an item and of all that it holds, taken a level at a time."""
+    size_bytes, seen, level = 0, set[int](), [item]
+    while not _all_atoms(map(type, level)):
+        size_bytes += sum([sys.getsizeof(part) for part in level if type(part) in ATOMS])
+        holders = {id(part): part for part in level if type(part) not in ATOMS}
+        level = [p for n, p in holders.items() if n not in seen and not isinstance(p, _CODE)]
+        seen.update(holders)
         # An array that does not own its buffer leaves it out of getsizeof.
-        buffer_bytes = item.nbytes if hasattr(type(item), "nbytes") else 0
-        size_bytes += max(sys.getsizeof(item), buffer_bytes if type(buffer_bytes) is int else 0)
-        parts = gc.get_referents(item)
-        if _all_atoms(map(type, parts)):
-            size_bytes += sum(map(sys.getsizeof, parts))
-        else:
-            waiting += parts
-    return size_bytes
+        size_bytes += sum(max(sys.getsizeof(part), _buffer_bytes(part)) for part in level)
+        level = gc.get_referents(*level)
+    return size_bytes + sum(map(sys.getsizeof, level))
+
+
+def _buffer_bytes(item: Any) -> int:
+    return item.nbytes if hasattr(type(item), "nbytes") and type(item.nbytes) is int else 0

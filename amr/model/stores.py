@@ -17,7 +17,7 @@ from typing import Any
 from amr.model.batches import ColumnTypes, record_batch
 from amr.model.columns import Pairs
 from amr.model.context import beat
-from amr.model.copies import copy_of, rough_size
+from amr.model.copies import sized_copy
 
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES = 1 << 20
@@ -98,6 +98,9 @@ class Sink(ABC):
     The sink is pickled after `prepare`.
     """
 
+    takes_pickles = False
+    """Whether a block's values may come already pickled, for a sink that would pickle them."""
+
     def prepare(self, overwrite: bool) -> None:  # noqa: B027
         """Get ready, or raise `OutputError`. Runs in the driver before any work starts."""
 
@@ -160,8 +163,9 @@ def gather(records: Iterable[Any]) -> Iterator[list[Any]]:
     held: list[Any] = []
     size_bytes, due_s = 0, time.monotonic() + _CHUNK_WAIT_S
     for record in records:
-        held.append(copy_of(record))
-        size_bytes += rough_size(record)
+        copied, record_bytes = sized_copy(record)
+        held.append(copied)
+        size_bytes += record_bytes
         if len(held) >= _CHUNK_RECORDS or size_bytes >= _CHUNK_BYTES or time.monotonic() > due_s:
             beat()
             yield held

@@ -17,6 +17,7 @@ from dataclasses import is_dataclass
 from enum import Enum
 from functools import _lru_cache_wrapper as _CachedFunction
 from functools import cached_property, lru_cache
+from operator import length_hint
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, Protocol, Self
@@ -32,6 +33,9 @@ from amr.model.settings.cores import usable_cores
 from amr.model.settings.options import Options
 
 _PROTOCOL = 5
+_BUILT_IN = frozenset({tuple, list, dict, set, int, float, str, bytes, type(None)})
+_NAMES_GLOBAL = pickle.STACK_GLOBAL[0]
+_SMALL = 64
 _DEFINITIONS = (type, FunctionType, _CachedFunction)
 _CODE = (*_DEFINITIONS, CodeType, cached_property)
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
@@ -51,11 +55,17 @@ unpack = pickle.loads
 
 def pack(item: Any) -> bytes:
     """Pickle a value in a worker, for a process that has shipped or received the same job."""
-    if not (_job_tokens or _received) and type(item) not in _needs_tokens:
+    kind, has_tokens = type(item), _job_tokens or _received
+    is_small = has_tokens and kind in _BUILT_IN and length_hint(item) < _SMALL
+    if kind not in _needs_tokens and (not has_tokens or is_small):
         try:
-            return pickle.dumps(item, _PROTOCOL)
+            packed = pickle.dumps(item, _PROTOCOL)
         except (pickle.PicklingError, AttributeError):
-            _needs_tokens.add(type(item))
+            _needs_tokens.add(kind)
+        else:
+            # Without that opcode it names no class or function. Data may hold the byte by chance.
+            if not has_tokens or _NAMES_GLOBAL not in packed:
+                return packed
     stream = io.BytesIO()
     _TokenPickler(stream, _PROTOCOL).dump(item)
     return stream.getvalue()

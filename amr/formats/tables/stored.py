@@ -7,6 +7,7 @@ Tuples and dicts of one shape travel as a column for each field, and all else as
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -83,7 +84,23 @@ class Fields:
         return assembled(self.kind, self.names, list(map(objects_in, self.columns)), self.length)
 
 
-Stored = Buffers | Fields | list[object]
+@dataclass(frozen=True)
+class Pickles:
+    """Values that were pickled one by one as they were yielded. It serves as a `Column` too."""
+
+    items: list[bytes]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def to_list(self) -> list[object]:
+        """Return the objects."""
+        return list(map(pickle.loads, self.items))
+
+    to_pylist = to_list
+
+
+Stored = Buffers | Fields | Pickles | list[object]
 Block = tuple[Stored, Stored]
 """Keys and their values."""
 
@@ -94,7 +111,7 @@ def stored(column: Column, depth: int = 0) -> Stored:
     from amr.records.values.columns import native_array
 
     if not isinstance(column, list):
-        return _buffers(column)
+        return column if isinstance(column, Pickles) else _buffers(column)
     if len(column) < _LEAST_ROWS:
         return column
     kinds = set(map(type, column))
@@ -114,7 +131,7 @@ def column_in(column: Column | Stored) -> Column:
     """Return a column as tasks and sinks take it."""
     if isinstance(column, Buffers):
         return column.to_arrow()
-    return column.to_list() if isinstance(column, Fields) else column
+    return column.to_list() if isinstance(column, Fields | Pickles) else column
 
 
 def pairs_in(block: Block) -> Iterator[tuple[object, object]]:

@@ -16,21 +16,21 @@ from amr.model.checks import name_of
 from amr.model.columns import Pairs
 from amr.model.context import Pulse, current_scope, set_aside
 from amr.model.copies import ATOMS, copy_of, rough_size
-from amr.model.errors import TaskError
+from amr.model.errors import OutputError, TaskError
+from amr.model.stores import gather
 from amr.records.values.columns import Values, repeated
 from amr.tasks.calls.batch_output import Output, as_pairs
 from amr.tasks.calls.fusing import Fill, Filled, fused
 from amr.tasks.calls.pausing import feeds_user_code, held_back, is_inside_with
+from amr.tasks.calls.snapshots import BLOCK_BYTES, SHORT_TEXT, STRIDE, Snapshots, Taken
 from amr.tasks.failures import USER_FAILURES, short, task_error
 from amr.tasks.stage import Stage
 
 _MOST_PAIRS = 16_384
 _MOST_TEXT_PAIRS = 4096
 """Text keys need no encoding, so they gain more from a block that stays in the cache."""
-_GOAL_BYTES = 1 << 21
 _FUSE_PAST_PAIRS = 20_000
 """Compiling takes some milliseconds, which a small job would not win back."""
-_UNSET = object()
 
 
 class NotAPair(Exception):
@@ -46,6 +46,7 @@ class Emitter:
         # Pairs may be huge, so blocks start small and grow while they stay light.
         self.block_pairs = 16
         self._pairs = 0
+        self._snapshots: Snapshots | None = None
 
     def run(
         self,
@@ -85,11 +86,12 @@ class Emitter:
     ) -> Fill:
         # The shuffle refuses a key that can change, but a sink takes any that has a hash.
         copies_keys = self._phase == "reduce" or bool(stage and not stage.options.reducers)
+        snapshots = self._snapshots or Snapshots(stage, "sink" if copies_keys else "shuffle")
+        self._snapshots = snapshots
         is_large = self._pairs + length_hint(items) > _FUSE_PAST_PAIRS
-        if is_large and not others and (fill := fused(function, items, copies_keys)):
+        if is_large and not others and (fill := fused(function, items, snapshots, copies_keys)):
             return fill
-        gather = _gather_with_keys if copies_keys else _gather
-        return partial(gather, _pairs_of(function, items, *others))
+        return partial(_gather, _pairs_of(function, items, *others), snapshots, copies_keys)
 
     def _blocks(self, fill: Fill, cursor: Iterator[object]) -> Iterator[Output]:
         goes_on = True
@@ -102,7 +104,7 @@ class Emitter:
             if keys:
                 self._resize(keys, values)
             if len(column):
-                yield Pairs(column, values) if isinstance(values, list) else (column, values)
+                yield (column, values) if isinstance(values, Values) else Pairs(column, values)
 
     def clean_up(self, instance: Any) -> Iterator[Pairs]:
         """Yield the pairs of a mapper's or a reducer's `cleanup`."""
@@ -113,15 +115,23 @@ class Emitter:
     ) -> Iterator[Output]:
         """Like `run`, but a record that fails is set aside, with all that it has yielded."""
 
-        def whole_or_nothing(item: Any, index: int) -> Iterator[Any]:
+        def whole_or_nothing(item: object, index: int) -> Iterator[object]:
             try:
                 pairs = [item] if function is None else output_of(function(item))
-                kept = [copy_of(pair) for pair in map(as_pair, pairs)]
+                blocks = gather(map(as_pair, pairs))
+                drawn = list(islice(blocks, 2))
+                if len(drawn) == 2:  # The rest may be any number, so they wait in a file.
+                    blocks = held_back(blocks, scratch)
+                    drawn += islice(blocks, 1)
+            except OutputError:
+                raise  # A full disk is no fault of the record.
             except Exception as error:
                 set_aside(place(index), self.failure(function, place(index), error))
             else:
-                yield from kept
+                for block in chain(drawn, blocks):
+                    yield from block
 
+        scratch = scope.stage.scratch if (scope := current_scope()) and scope.stage else None
         return self.run(whole_or_nothing, place, items, range(len(items)))
 
     def failure(self, function: object, where: str, error: BaseException) -> Any:
@@ -144,11 +154,14 @@ class Emitter:
             "To return them, put them in a list: return [(word, 1)]"
         ).at(self._phase, where)
 
-    def _resize(self, keys: list[Any], values: list[Any] | Values) -> None:
+    def _resize(self, keys: list[object], values: Taken) -> None:
+        """Choose the next block's length. Its last pair shows huge numbers, which go unweighed."""
         pair_bytes = max(rough_size(keys[0]), rough_size(keys[-1]))
-        if isinstance(values, list) and values:
-            pair_bytes += max(rough_size(values[0]), rough_size(values[-1]))
-        fitting = max(1, _GOAL_BYTES // pair_bytes)
+        if isinstance(values, list) and values and type(values[-1]) in ATOMS:
+            pair_bytes += rough_size(values[-1])
+        assert self._snapshots is not None
+        weighed_bytes = (BLOCK_BYTES - self._snapshots.room_bytes) // len(keys)
+        fitting = max(1, BLOCK_BYTES // max(pair_bytes, weighed_bytes))
         most = _MOST_TEXT_PAIRS if type(keys[0]) is str else _MOST_PAIRS
         self.block_pairs = min(fitting, 8 * self.block_pairs, most)
 
@@ -190,50 +203,57 @@ def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Ite
         yield returned if type(returned) is list else output_of(returned)
 
 
-def _gather_with_keys(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:
-    """Like `_gather`, but the keys too are as they were when emitted."""
-    values, atoms = [], ATOMS
-    for pair in islice(all_pairs, wanted):
-        match pair:
-            case (key, value):
-                keys.append(key if type(key) in atoms else copy_of(key))
-                values.append(value if type(value) in atoms else copy_of(value))
-            case _:
-                as_pair(pair)
-    return keys, values, len(keys) == wanted
-
-
-def _gather(all_pairs: Iterator[Any], keys: list[Any], wanted: int) -> Filled:
+def _gather(
+    all_pairs: Iterator[Any],
+    snapshots: Snapshots,
+    copies_keys: bool,
+    keys: list[object],
+    wanted: int,
+) -> Filled:
     """Append the keys, and return them with the values as they were when emitted."""
-    pairs = islice(all_pairs, wanted)
+    snapshots.begin()
+    scalars, texts, take = snapshots.scalars, snapshots.texts, snapshots.take
+    pairs: Iterator[Any] = chain.from_iterable(_strides(all_pairs, snapshots, keys, wanted))
+    values: list[object] = []
     for pair in pairs:
         key, first = as_pair(pair)
-        keys.append(key)
+        if type(first) in scalars and not copies_keys:
+            keys.append(key)
+            # Counting jobs emit one value over and over, so that case touches only the keys.
+            for pair in pairs:
+                try:
+                    key, value = pair
+                except (TypeError, ValueError):
+                    break
+                if value is not first:
+                    break
+                keys.append(key)
+            else:
+                return keys, repeated(first, len(keys)), len(keys) == wanted or snapshots.is_full
+            values = [first] * len(keys)
+        pairs = chain([pair], pairs)
         break
-    else:
-        return keys, [], False
-    constant = first if type(first) in ATOMS and type(first) is not str else _UNSET
-    first = copy_of(first)
-    # Counting jobs emit one value over and over, so that case touches only the keys.
-    for pair in pairs:
-        try:
-            key, value = pair
-        except (TypeError, ValueError):
-            break
-        if value is not constant:
-            break
-        keys.append(key)
-    else:
-        return keys, repeated(first, len(keys)), len(keys) == wanted
-    key, value = as_pair(pair)
-    values = [first] * len(keys) + [copy_of(value)]
-    keys.append(key)
-    atoms = ATOMS
     for pair in pairs:
         match pair:
             case (key, value):
-                keys.append(key)
-                values.append(value if type(value) in atoms else copy_of(value))
+                keys.append(copy_of(key) if copies_keys and type(key) is not str else key)
+                if type(value) in scalars or (type(value) in texts and len(value) < SHORT_TEXT):
+                    values.append(value)
+                    continue
+                values.append(take(value))
+                if snapshots.room_bytes < 0:
+                    break
             case _:
                 as_pair(pair)
-    return keys, values, len(keys) == wanted
+    return keys, snapshots.column(values), len(keys) == wanted or snapshots.is_full
+
+
+def _strides(
+    pairs: Iterator[object], snapshots: Snapshots, keys: list[object], wanted: int
+) -> Iterator[Iterator[object]]:
+    """Yield a few pairs at a time, and weigh the keys that they add, until the block is full."""
+    while (start := len(keys)) < wanted and not snapshots.is_full:
+        yield islice(pairs, min(STRIDE, wanted - start))
+        if len(keys) == start:
+            return
+        snapshots.weigh(keys[start:])

@@ -17,47 +17,65 @@ from types import CodeType, FunctionType, MethodType
 
 from amr.model.columns import Column
 from amr.model.copies import ATOMS, copy_of
-from amr.records.values.columns import Values, repeated
+from amr.records.values.columns import repeated
 from amr.tasks.calls.recompiling import recompiled
+from amr.tasks.calls.snapshots import STRIDE, Snapshots, Taken
 from amr.tasks.calls.words import words_in
 from amr.tasks.calls.yields import Appending
 
-Filled = tuple[Column, list[object] | Values, bool]
+Filled = tuple[Column, Taken, bool]
 """Keys, their values, and whether more may follow."""
 Fill = Callable[[list[object], int], Filled]
 """Appends about so many keys, or texts that hold them, to a list, and returns the pairs."""
 _Call = Callable[[object], Iterator[None]]
 
-_MOST_STRIDE = 256
-"""Python keeps the numbers up to here ready, so counting down from it allocates nothing."""
-
 
 class _Out:
     """What the rewritten function uses beside the user's own names.
 
-    A block is full at `room` keys. A loop pauses after `stride` pairs, so that this can be checked.
+    It must pause at `room` keys, and checks for that after every `stride` pairs. A value that fills
+    the block sets `room` to 0, which makes it pause at once.
     """
 
-    __slots__ = ("atoms", "failure", "keys", "list", "room", "str", "stride", "values")
-    keys: builtins.list[object]
-    values: builtins.list[object]
-    room: int
-    stride: int
+    __slots__ = (
+        *("_snapshots", "atoms", "failure", "keys", "list", "room", "scalars", "str", "stride"),
+        *("texts", "values", "wanted"),
+    )
 
-    def __init__(self) -> None:
+    def __init__(self, snapshots: Snapshots) -> None:
+        self._snapshots = snapshots
         self.atoms, self.list, self.str = ATOMS, list, str
         self.failure: Exception | None = None
 
-    def snapshot(self, value: object) -> object:
+    def begin(self, keys: builtins.list[object], wanted: int) -> None:
+        self.keys, self.values = keys, list[object]()
+        self.wanted, self.room, self.stride = wanted, wanted, min(wanted, STRIDE)
+        self.scalars, self.texts = self._snapshots.scalars, self._snapshots.texts
+
+    def take(self, value: object) -> object:
         try:
-            return copy_of(value)
+            taken = self._snapshots.take(value)
         except Exception as error:
-            # Raised here, it could be swallowed by a `try` of the user's, and a pair be lost.
-            self.failure, self.room = self.failure or error, 0
-            return None
+            return self._fail(error)
+        if self._snapshots.room_bytes < 0:
+            self.room = 0
+        return taken
+
+    def copy(self, key: object) -> object:
+        try:
+            return copy_of(key)
+        except Exception as error:
+            return self._fail(error)
+
+    def _fail(self, error: Exception) -> object:
+        # Raised here, it could be swallowed by a `try` of the user's, and a pair be lost.
+        self.failure, self.room = self.failure or error, 0
+        return None
 
 
-def fused(function: object, items: Iterator[object], copies_keys: bool = False) -> Fill | None:
+def fused(
+    function: object, items: Iterator[object], snapshots: Snapshots, copies_keys: bool = False
+) -> Fill | None:
     """Return what gathers the pairs of `function(item)` for each item of a list, if it can."""
     plain = function.__func__ if isinstance(function, MethodType) else function
     if not isinstance(plain, FunctionType) or not plain.__code__.co_flags & CO_GENERATOR:
@@ -69,13 +87,13 @@ def fused(function: object, items: Iterator[object], copies_keys: bool = False) 
     code, form = _rewritten(plain.__code__, plain.__code__.co_filename, copies_keys)
     if code is None:
         return None
-    out = _Out()
+    out = _Out(snapshots)
     defaults = (*(plain.__defaults__ or ()), out, type, len)
     copied = FunctionType(code, plain.__globals__, None, defaults, plain.__closure__)
     copied.__kwdefaults__ = plain.__kwdefaults__
     call = MethodType(copied, function.__self__) if isinstance(function, MethodType) else copied
     steps = (_with_pauses if code.co_flags & CO_GENERATOR else _straight)(call, items, out)
-    return partial(_fill, steps, out, form)
+    return partial(_fill, steps, out, form, snapshots)
 
 
 def _is_watched() -> bool:
@@ -95,14 +113,27 @@ def _rewritten(code: CodeType, _file: str, copies_keys: bool) -> tuple[CodeType 
 
 
 def _fill(
-    steps: Iterator[None], out: _Out, form: Appending, keys: list[object], wanted: int
+    steps: Iterator[None],
+    out: _Out,
+    form: Appending,
+    snapshots: Snapshots,
+    keys: list[object],
+    wanted: int,
 ) -> Filled:
-    out.keys, out.values, out.room, out.stride = keys, [], wanted, min(wanted, _MOST_STRIDE)
-    goes_on = next(steps, False) is None
+    snapshots.begin()
+    out.begin(keys, wanted)
+    if form.defers_split:  # It counts the length of its texts itself.
+        goes_on = next(steps, False) is None
+    else:
+        goes_on = True
+        while goes_on and out.room and (start := len(keys)) < wanted and not snapshots.is_full:
+            out.room = min(wanted, start + STRIDE)
+            goes_on = next(steps, False) is None
+            snapshots.weigh(keys[start:])
     if out.failure is not None:
         raise out.failure
     if form.constant is None:
-        return keys, out.values, goes_on
+        return keys, snapshots.column(out.values), goes_on
     column = words_in(keys) if form.defers_split else keys
     return column, repeated(form.constant.value, len(column)), goes_on
 
@@ -112,7 +143,7 @@ def _straight(call: _Call, items: Iterator[object], out: _Out) -> Iterator[None]
     while length_hint(items):
         for item in islice(items, out.stride):
             call(item)
-            if out.failure:
+            if not out.room:
                 break
         if len(out.keys) >= out.room:
             yield

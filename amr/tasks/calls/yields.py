@@ -10,6 +10,8 @@ would: a `memoryview` that lived on in an added variable would keep its `mmap` f
 
 import ast
 
+from amr.tasks.calls.snapshots import SHORT_TEXT
+
 _ADDED = (".out", ".type", ".len")
 """The added parameters. A user's name may shadow a built-in, but cannot be spelled with a dot."""
 _SEES_LOCALS = frozenset({"locals", "vars", "dir", "eval", "exec", "breakpoint"})
@@ -26,10 +28,19 @@ del key
 _PAIR = """
 key = KEY
 value = VALUE
-out.values.append({value})
+if {is_light}:
+    out.values.append(value)
+else:
+    out.values.append(out.take(value))
+    if not out.room:
+        left = 1
 out.keys.append({key})
 del key, value
 """
+_IS_ATOM = "type({0}) in out.atoms"
+_IS_LIGHT = (
+    f"(type({{0}}) in out.scalars or type({{0}}) in out.texts and len({{0}}) < {SHORT_TEXT})"
+)
 _PAUSE = """
 left -= 1
 if not left:
@@ -39,7 +50,7 @@ if not left:
 _EACH_A_KEY = """
 items = ITEMS
 try:
-    if type(items) is out.list and len(items) < out.room:
+    if type(items) is out.list and len(items) < out.wanted:
         out.keys += items
 finally:
     del items
@@ -107,8 +118,10 @@ class Appending(ast.NodeTransformer):
         key, value = pair
         template = _PAIR if not self.constant else _COPIED_KEY if self._copies_keys else _KEY
         template = template.format(
-            key=_as_it_is_now("key", key) if self._copies_keys else "key",
-            value=_as_it_is_now("value", value),
+            key=f"key if {_each_part(_IS_ATOM, 'key', key)} else out.copy(key)"
+            if self._copies_keys
+            else "key",
+            is_light=_each_part(_IS_LIGHT, "value", value),
         )
         return _filled(template + "\n" + _PAUSE * bool(self._loops), node, KEY=key, VALUE=value)
 
@@ -124,7 +137,7 @@ class Appending(ast.NodeTransformer):
         match node.iter:
             case ast.Call(ast.Attribute(text, "split"), [], []) if self._yields == 1:
                 self.defers_split = True
-                copy = "out.snapshot({})" if self._copies_keys else "{}"
+                copy = "out.copy({})" if self._copies_keys else "{}"
                 template = _EACH_WORD.format(
                     word=copy.format("word"), words=copy.format("words[:]")
                 )
@@ -157,8 +170,8 @@ def _are_plain(items: list[ast.expr]) -> bool:
     return not any(isinstance(item, ast.Starred) for item in items)
 
 
-def _as_it_is_now(name: str, source: ast.expr) -> str:
-    """Return code that copies the variable `name`, which holds `source`, unless it cannot change.
+def _each_part(test: str, name: str, source: ast.expr) -> str:
+    """Return code that tests whether the variable `name`, which holds `source`, can be kept as is.
 
     Nobody else holds a tuple, list or dict that was made on the spot, so only its items matter.
     """
@@ -168,8 +181,7 @@ def _as_it_is_now(name: str, source: ast.expr) -> str:
             parts = [f"{name}[{place}]" for place in range(len(items))]
         case ast.Dict(keys) if keys and all(_is_text(key) for key in keys):
             parts = [f"{name}[{ast.unparse(key)}]" for key in keys if key]
-    is_unchanging = " and ".join(f"type({part}) in out.atoms" for part in parts)
-    return f"{name} if {is_unchanging} else out.snapshot({name})"
+    return " and ".join(map(test.format, parts))
 
 
 def _is_text(node: ast.expr | None) -> bool:

@@ -24,7 +24,6 @@ from amr.model.aggregators import Aggregator, state_of
 from amr.model.checks import name_of
 from amr.model.columns import Column, Pairs, as_list
 from amr.model.context import Pulse
-from amr.model.copies import ATOMS, copy_of, rough_size
 from amr.model.errors import CombinerError
 from amr.model.hooks import run_hook
 from amr.model.job import BlockReducer, ReduceFunction, Reducer
@@ -35,6 +34,7 @@ from amr.records.keys.canonical import BadKey, encode_key
 from amr.records.values.columns import Values
 from amr.tasks.calls.emitter import Emitter, as_pair, output_of
 from amr.tasks.calls.pausing import isolated
+from amr.tasks.calls.snapshots import BLOCK_BYTES, Snapshots, Taken
 from amr.tasks.combine import kernels
 from amr.tasks.combine.guard import Guard
 from amr.tasks.failures import USER_FAILURES, blamed, blaming, short
@@ -63,6 +63,7 @@ class Combining(ABC):
         self._pulse = pulse
         self._phase = phase
         self._emitter = Emitter(phase, pulse)
+        self._partials = Snapshots(stage, "shuffle")
 
     def pays(self, groups: Groups, bytes_per_s: float | None) -> bool:
         """Whether to combine these groups, if they will next cross a link of this rate."""
@@ -102,23 +103,26 @@ class Combining(ABC):
         """Like `run`, without the trace."""
 
     def _each_key(
-        self, batch: Batch, results_of: Callable[[object, Sequence[object]], Iterable[object]]
-    ) -> Iterator[tuple[Batch, list[object], Numbers]]:
+        self,
+        batch: Batch,
+        results_of: Callable[[object, Sequence[object]], Iterable[object]],
+        snapshots: Snapshots,
+    ) -> Iterator[tuple[Batch, Taken, Numbers]]:
         """Call Python for each row. Yield some rows, all their results, and how many each has."""
         for rows in batch.whole_row_blocks(self._stage.block_bytes):
             keys, groups = rows.groups()
             cursor, start = iter(keys), 0
             self._pulse.position = partial(length_hint, cursor)
             while start < len(rows):
-                results, ends, room_bytes = [], [0], 4 * self._stage.block_bytes
+                snapshots.begin(min(BLOCK_BYTES, 4 * self._stage.block_bytes))
+                results, ends, scalars = [], [0], snapshots.scalars
                 try:
                     for key, values in zip(cursor, groups, strict=True):
                         for result in results_of(key, values):
-                            results.append(result)
-                            if type(result) is not int and type(result) is not float:
-                                room_bytes -= rough_size(result)
+                            is_scalar = type(result) in scalars
+                            results.append(result if is_scalar else snapshots.take(result))
                         ends.append(len(results))
-                        if room_bytes < 0:
+                        if snapshots.room_bytes < 0:
                             break
                 except USER_FAILURES as error:
                     where = f"key {short(keys[start + len(ends) - 1])}"
@@ -126,7 +130,7 @@ class Combining(ABC):
                     raise failure from failure.__cause__
                 self._pulse.beats += 1
                 stop = start + len(ends) - 1
-                yield rows.slice(start, stop), results, np.diff(ends)
+                yield rows.slice(start, stop), snapshots.column(results), np.diff(ends)
                 start = stop
 
     def _values(self, column: Column) -> Values:
@@ -147,6 +151,7 @@ class Folding(Combining):
     ) -> None:
         super().__init__(stage, tally, pulse, phase)
         self._aggregator = aggregator
+        self._results = Snapshots(stage, "sink")
         self.has_kernel = kernels.has_kernel(aggregator)
 
     def blocks(self, groups: Groups) -> Iterator[Batch]:
@@ -160,7 +165,8 @@ class Folding(Combining):
         fold = (
             partial(reduce, aggregator.merge) if groups.combined else partial(state_of, aggregator)
         )
-        for rows, folded, _ in self._each_key(groups.arranged(), lambda _, some: [fold(some)]):
+        blocks = self._each_key(groups.arranged(), lambda _, some: [fold(some)], self._partials)
+        for rows, folded, _ in blocks:
             yield replace(rows.with_values(self._values(folded), None), combined=True)
 
     def finish(self, states: Batch) -> Iterator[Pairs]:
@@ -169,7 +175,9 @@ class Folding(Combining):
         if results is not None:
             yield Pairs(states.user_keys(), results)
             return
-        for rows, results, _ in self._each_key(states, lambda _, one: [copy_of(finish(one[0]))]):
+        for rows, results, _ in self._each_key(
+            states, lambda _, one: [finish(one[0])], self._results
+        ):
             yield Pairs(rows.user_keys(), results)
 
 
@@ -193,9 +201,9 @@ class Calling(Combining):
                 emitted, value = pair if type(pair) is tuple and len(pair) == 2 else as_pair(pair)
                 if emitted is not key and not _same_key(emitted, key):
                     raise self._changed_key(f"{short(emitted)} for the key {short(key)}")
-                yield value if type(value) in ATOMS else copy_of(value)
+                yield value
 
-        for rows, results, sizes in self._each_key(batch, results_of):
+        for rows, results, sizes in self._each_key(batch, results_of, self._partials):
             yield rows.with_values(self._values(results), sizes)
         for extra in map(self._weightless, last_pairs()):
             if (row := pc.index(pc.is_in(extra.keys, batch.keys), False).as_py()) >= 0:

@@ -17,11 +17,16 @@ from hypothesis import strategies as st
 
 import amr
 from amr.model.columns import as_list
-from amr.tasks.calls.fusing import fused
+from amr.tasks.calls import fusing
+from amr.tasks.calls.snapshots import Snapshots
 from amr.tasks.calls.words import words_in
 from amr.testing import InlineEngine
 
 LINES = ["a b c", "", "b 2", "c 3 c c", "a", " ".join("xy" * 400)] * 3
+
+
+def fused(function, items):
+    return fusing.fused(function, items, Snapshots())
 
 
 def gathered(function, items, wanted):

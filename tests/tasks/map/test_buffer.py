@@ -103,7 +103,7 @@ class Starts(amr.Source):
 def test_pairs_that_auto_will_not_combine_leave_as_each_split_ends(options, expected):
     job = amr.Job(map=lambda n: [(key, 1) for key in range(n, n + 20_000)], reduce=amr.Sum())
     source, headers, sent = Starts(), [], []
-    stage = Stage(job, source, None, Options(**options), None)
+    stage = Stage(job, source, amr.Files("unused"), Options(**options), None)
     attempt = MapAttempt(
         stage, ByHash(), Header(), lambda _, s: headers.append(unseal(s)[0]), Pulse()
     )
