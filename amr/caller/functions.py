@@ -5,8 +5,10 @@ globals of its own, which the rest of the module would not share.
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
+from functools import _lru_cache_wrapper, cache, wraps
+from inspect import signature
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
@@ -52,6 +54,21 @@ def _fill(function: FunctionType, state: tuple[dict[str, object], dict[int, obje
         setattr(function, name, value)
     for index, value in state[1].items():
         (function.__closure__ or ())[index].cell_contents = value
+
+
+def holds_one_result(item: object) -> bool:
+    """Whether this is a cached function of no arguments that has been called: like a global."""
+    if type(item) is not _lru_cache_wrapper or not item.cache_info().currsize:
+        return False
+    return type(item.__wrapped__) is FunctionType and not signature(item.__wrapped__).parameters
+
+
+def primed(function: Callable[[], object], result: object) -> object:
+    """Return a cached function that holds this result, until its cache is cleared."""
+    held = [result]
+    cached = cache(wraps(function)(lambda: held.pop() if held else function()))
+    cached()
+    return cached
 
 
 class Script(NamedTuple):

@@ -112,9 +112,10 @@ def _seed(generator: Generator, digest: bytes) -> None:
     if isinstance(generator, random.Random):
         generator.seed(seed)
     elif not (bits := getattr(generator, "_bit_generator", None)):
-        generator.__setstate__(_state(type(generator)(seed)))  # type: ignore[arg-type]
+        generator.__setstate__(_state(type(generator)(seed)))  # type: ignore[arg-type, union-attr]
     elif type(bits).__name__ == "MT19937":  # Every task pays for this, and it is the quick way.
         generator.seed(list(digest))  # type: ignore[union-attr]
     else:
         # A RandomState also holds the second of each pair of normal deviates.
-        generator.__setstate__(type(bits)(seed).state | {"has_gauss": 0, "gauss": 0.0})
+        state = type(bits)(seed).state | {"has_gauss": 0, "gauss": 0.0}
+        generator.__setstate__(state)  # type: ignore[union-attr]

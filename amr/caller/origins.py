@@ -13,6 +13,8 @@ from types import FunctionType, ModuleType
 
 import cloudpickle
 
+from amr.caller.refusal import is_mock
+
 Stamps = Mapping[str, tuple[int, int]]
 """For each of the user's modules, when its file last changed, and its size."""
 
@@ -61,6 +63,16 @@ def is_named_in(module: ModuleType | None, definition: object) -> bool:
         return attrgetter(getattr(definition, "__qualname__", ""))(module) is definition
     except AttributeError:
         return False
+
+
+def patched_name(definition: object) -> str | None:
+    """Return the name of a library's class or function, if the user has put their own there."""
+    home, name = home_of(definition), getattr(definition, "__qualname__", "")
+    present = getattr(home, "__dict__", {}).get(name, definition)
+    if home is None or present is definition or origin_of(home) is not Origin.INSTALLED:
+        return None
+    is_patch = is_mock(present) or origin_of(home_of(present)) is not Origin.INSTALLED
+    return f"{home.__name__}:{name}" if is_patch and callable(present) else None
 
 
 @lru_cache(maxsize=4096)

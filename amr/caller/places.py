@@ -7,11 +7,14 @@ from contextvars import ContextVar
 from enum import Enum, EnumType, auto
 from functools import reduce
 from types import FunctionType, ModuleType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from amr.caller.refusal import Refused
 from amr.model.copies import ATOMS
 from amr.model.errors import UsageError
+
+if TYPE_CHECKING:
+    import sqlite3
 
 _ADDRESSES = ("name", "filename", "url", "dsn", "host")
 """Attributes that tell one file or connection from another."""
@@ -50,7 +53,8 @@ class Place(NamedTuple):
 
     def read(self) -> object:
         """Return what this process has here."""
-        return reduce(_read, self.steps, self.root)
+        root: object = self.root
+        return reduce(_read, self.steps, root)
 
 
 class Put(NamedTuple):
@@ -104,8 +108,9 @@ def likeness(value: object, depth: int = 2) -> str:
     elif isinstance(value, list | tuple) and depth:
         words += [likeness(item, depth - 1) for item in value]
     elif isinstance(value, getattr(sys.modules.get("sqlite3"), "Connection", ())):
+        connection = cast("sqlite3.Connection", value)
         with suppress(Exception):  # It serves only the thread that opened it.
-            words.append(value.execute("PRAGMA database_list").fetchone()[2])
+            words.append(connection.execute("PRAGMA database_list").fetchone()[2])
     elif kind.__module__.partition(".")[0] not in ("threading", "tempfile"):  # Names by chance.
         for name in _ADDRESSES:
             with suppress(Exception):
@@ -179,7 +184,7 @@ def _write(owner: object, step: object, value: object, before: object) -> Callab
         else:
             setattr(owner, str(step), value)
     else:
-        members = owner if isinstance(owner, dict) else vars(owner)
+        members = cast(dict[object, object], owner if isinstance(owner, dict) else vars(owner))
         if value is Mark.ABSENT:
             members.pop(step, None)
         else:

@@ -35,6 +35,8 @@ class Reach:
     def __init__(self) -> None:
         self.names: set[str] = set()
         """Every name in the user's code that was met."""
+        self.packages: set[str] = set()
+        """The packages that all this comes from."""
         self.named_objects: list[object] = []
         """The functions of installed modules that it names."""
         self._seen: dict[int, object] = {}
@@ -49,6 +51,8 @@ class Reach:
         if id(item) in self._seen:
             return
         self._seen[id(item)] = item
+        if isinstance(home := item if isinstance(item, ModuleType) else home_of(item), ModuleType):
+            self.packages.add(home.__name__.partition(".")[0])
         if isinstance(item, FunctionType):
             self._see_function(item, has_own_globals)
         elif isinstance(item, type):
@@ -102,7 +106,7 @@ class Reach:
 
         So a connection that is opened at its first use stays with the flag that says it is open.
         """
-        places = []
+        places: list[Place] = []
         for names in self._assigning:
             for size in range(1, len(place.steps) + 1):
                 at = Place(place.root, place.steps[:size])

@@ -7,9 +7,13 @@ import time
 import warnings
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import partial, reduce
 from importlib import import_module
+from itertools import chain
+from operator import getitem
 from typing import NamedTuple
+
+from amr.model.copies import ATOMS
 
 _SETTINGS = (
     ("sys", "getrecursionlimit", "setrecursionlimit"),
@@ -50,6 +54,8 @@ class Settings(NamedTuple):
     environ: dict[str, str]
     argv: list[str]
     threads: int
+    pandas: dict[str, object]
+    """The options of pandas that are not at their defaults."""
 
     @classmethod
     def here(cls, names: Collection[str], threads: int) -> "Settings":
@@ -64,8 +70,9 @@ class Settings(NamedTuple):
         ]
         named = names if {"environ", "getenv"}.intersection(names) else ()
         environ = {name: os.environ[name] for name in ("TZ", *named) if name in os.environ}
+        pandas = _pandas_options(names)
         argv = list(map(str, sys.argv))
-        return cls(values, locale.setlocale(locale.LC_ALL), filters, environ, argv, threads)
+        return cls(values, locale.setlocale(locale.LC_ALL), filters, environ, argv, threads, pandas)
 
     def adopt(self, undo: ExitStack) -> None:
         """Make them this process's."""
@@ -77,10 +84,14 @@ class Settings(NamedTuple):
         with suppress(locale.Error):  # A host of a cluster may lack the caller's locale.
             either = partial(locale.setlocale, locale.LC_ALL)
             _change(either, either, self.locale, undo)
+        if self.pandas:
+            options = chain.from_iterable(self.pandas.items())
+            with warnings.catch_warnings(action="ignore"):  # The caller has had these already.
+                undo.enter_context(import_module("pandas").option_context(*options))
         undo.enter_context(warnings.catch_warnings())
         warnings.resetwarnings()
         warnings.filters[:] = [  # type: ignore[index]
-            tuple(one._replace(category=_category(one.category))) for one in self.filters
+            (*one[:2], _category(one.category), *one[3:]) for one in self.filters
         ]
 
     def adopt_environment(self, undo: ExitStack) -> None:
@@ -101,6 +112,19 @@ class Settings(NamedTuple):
             os.environ[name] = value
         if "TZ" in wanted:
             time.tzset()
+
+
+def _pandas_options(names: Collection[str]) -> dict[str, object]:
+    """A job that shows no sign of using pandas is spared its import."""
+    config = sys.modules.get("pandas._config.config")
+    if config is None or not {"pandas", "to_pandas"}.intersection(names):
+        return {}
+    options = {}
+    for name, option in config._registered_options.items():
+        value = reduce(getitem, name.split("."), config._global_config)
+        if type(value) in ATOMS and value != option.defval:
+            options[name] = value
+    return options
 
 
 def _set_variable(name: str, value: str | None) -> None:

@@ -17,11 +17,19 @@ from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from functools import _lru_cache_wrapper
 from pkgutil import resolve_name
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import NamedTuple, Protocol
 
 from amr.caller import generators
-from amr.caller.functions import Cell, Reduction, Script, on_module, stand_in_for
+from amr.caller.functions import (
+    Cell,
+    Reduction,
+    Script,
+    holds_one_result,
+    on_module,
+    primed,
+    stand_in_for,
+)
 from amr.caller.line_coverage import Measured
 from amr.caller.messages import Messages
 from amr.caller.origins import (
@@ -32,6 +40,7 @@ from amr.caller.origins import (
     module_of,
     origin_of,
     own_stamps,
+    patched_name,
 )
 from amr.caller.places import Change, Keep, Mark, Only, Place, Put, apply, likeness, members_of
 from amr.caller.reach import Reach
@@ -139,6 +148,7 @@ class _Packer:
         self._cells: dict[int, Cell] = {}
         self._generators: dict[int, generators.Generator] = {}
         self._scripts: dict[str, Script] = {}
+        self._primed: set[int] = set()
         self._kept: list[Place] = []
         self._names = _singletons()
         """For each object that goes by its name and not as a copy, that name."""
@@ -168,13 +178,18 @@ class _Packer:
             pickler.dump(_Ending(left, scripts, state, streams, classes))
         if state:
             state.streams = streams
-        return _Shipment(stream.getbuffer(), classes, reach.names)
+        return _Shipment(stream.getbuffer(), classes, reach.names | reach.packages)
 
     def _meet(self, item: object) -> Reduction | None:
         """Take note of an object on its way into the pickle, and reduce it if it is special."""
         kind = type(item)
         if kind in self._plain and id(item) not in self._names:
             return None
+        if isinstance(item, _lru_cache_wrapper) and id(item) not in self._primed:
+            self._primed.add(id(item))  # Its result may lead back to it.
+            is_users = origin_of(home_of(item)) is not Origin.INSTALLED
+            if is_users and holds_one_result(item) and self._failure(item()) is None:
+                return primed, (item.__wrapped__, item())
         if generators.is_generator(item):
             self._generators[id(item)] = item
         elif issubclass(kind, FunctionType | type | ModuleType | _lru_cache_wrapper):
@@ -190,7 +205,9 @@ class _Packer:
                 elif origin is Origin.OWN and not isinstance(item, type) and self._stays(item):
                     self._reach.see_wrapper(item)
                     return None
-        elif not (is_mock(item) or _is_file(kind) or hasattr(kind, "__getattr__")):
+        elif not (
+            callable(item) or is_mock(item) or _is_file(kind) or hasattr(kind, "__getattr__")
+        ):
             self._plain.add(kind)
         return self._reduce(item)
 
@@ -208,6 +225,8 @@ class _Packer:
             return Refused, (f"{item!r} {MOCK_ADVICE}",)
         if isinstance(item, FunctionType):
             return self._reduce_function(item)
+        if issubclass(kind, type | BuiltinFunctionType) and (original := patched_name(item)):
+            return resolve_name, (original,)  # A worker loads the job before it patches anything.
         if issubclass(kind, type | ModuleType):
             return None
         if name := self._names.get(id(item)):

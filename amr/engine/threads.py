@@ -113,7 +113,13 @@ def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
     task = loop.create_task(main())
     thread = threading.Thread(target=spin, name="amr driver")
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:  # There is no room for a thread.
+        task.cancel()
+        spin()
+        loop.close()
+        raise
     try:
         _serve(calls, is_callers=True)
     finally:

@@ -21,7 +21,7 @@ from amr.formats.text.spelling import Unwritable
 from amr.model.checks import check_choice
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError
-from amr.model.job import is_async
+from amr.model.hooks import is_async
 from amr.model.stores import BlockSink, Source
 from amr.model.urls import is_url, shown
 

@@ -1,5 +1,6 @@
 """A job sees the globals, class attributes and code that its caller sees."""
 
+import datetime
 import functools
 import importlib
 import json
@@ -85,6 +86,14 @@ SETTINGS = """
     def cached(given=MISSING):
         return LIMIT, given is MISSING
 
+    @functools.cache
+    def config():
+        return {"limit": 1}
+
+    @functools.cache
+    def the_lock():
+        return threading.Lock()
+
     @contextlib.contextmanager
     def managed():
         yield LIMIT
@@ -113,6 +122,7 @@ READERS = {
     "function": lambda m: m.plain(),
     "decorated": lambda m: m.decorated(),
     "cached": lambda m: m.cached(),
+    "cached result": lambda m: (m.config()["limit"], m.the_lock().locked()),
     "context manager": lambda m: m.entered(),
     "dispatched": lambda m: m.dispatched(0),
     "lambda in a list": lambda m: m.STEPS[0](),
@@ -137,6 +147,8 @@ def test_a_setting_changed_at_run_time_reaches_the_job(any_engine, module, reade
     m.MIXED["limit"], m.ARGS = 5, m.argparse.Namespace(limit=5)
     del m.MIXED["gone"]
     m.TENANT.set(5)
+    m.config()["limit"] = 5
+    m.the_lock()
     read = functools.partial(READERS[reader], m)
     assert answer(any_engine, read) == read()
 
@@ -207,6 +219,18 @@ def test_patches_are_seen_and_do_not_outlive_their_run(any_engine, module, monke
         assert all(new != old for new, old in zip(expected, before, strict=True))
         assert answer(any_engine, m.read) == expected
     assert answer(any_engine, m.read) == before
+
+
+def test_a_patch_may_build_on_what_it_replaces(any_engine, monkeypatch):
+    class Frozen(datetime.date):
+        @classmethod
+        def today(cls):
+            return cls(2000, 1, 1)
+
+    real = math.gamma
+    monkeypatch.setattr(datetime, "date", Frozen)
+    monkeypatch.setattr(math, "gamma", lambda x: real(x) + 1)
+    assert answer(any_engine, lambda: (datetime.date.today().year, math.gamma(1))) == (2000, 2)
 
 
 def test_a_mock_is_refused_by_name_and_works_inline(engine, module):

@@ -61,6 +61,12 @@ def test_workers_share_the_cores_between_their_libraries_threads(engine, monkeyp
     assert answer(engine, lambda: os.environ["MKL_NUM_THREADS"]) == "3"
 
 
+def test_the_options_of_pandas_hold(any_engine):
+    pd = pytest.importorskip("pandas")
+    with pd.option_context("display.precision", 2):
+        assert answer(any_engine, lambda: pd.Series([1 / 3]).to_string(index=False)) == "0.33"
+
+
 def square(number):
     return number * number
 

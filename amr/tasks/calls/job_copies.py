@@ -6,6 +6,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import TypeVar
 
 from amr.caller.code_names import names_in
+from amr.caller.functions import holds_one_result
 from amr.caller.generators import is_generator
 from amr.caller.origins import home_of, is_named_in
 from amr.caller.refusal import is_mock
@@ -45,6 +46,7 @@ class _Keeping(DriverPickler):
 
     def persistent_id(self, item: object) -> int | None:
         is_kept = is_mock(item) or is_generator(item) or isinstance(item, _DEFINITIONS)
+        is_kept = is_kept or holds_one_result(item)
         for one in list(vars(item).values()) if isinstance(item, type) else [item]:
             if type(one) is FunctionType:
                 self.names |= names_in(one.__code__).every

@@ -1,6 +1,6 @@
 """Turns a split into pairs, whichever form the job's map has."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
 from operator import attrgetter
@@ -10,6 +10,7 @@ from amr.model.columns import as_list
 from amr.model.context import Pulse, current_scope, set_aside
 from amr.model.copies import copy_of
 from amr.model.errors import TaskError
+from amr.model.hooks import finish_hook
 from amr.model.job import BlockMapper, Mapper
 from amr.model.stores import Chunk, Split
 from amr.tasks.calls.awaiting import AsyncCalls
@@ -76,7 +77,12 @@ class Mapping:
         elif isinstance(job.map, Mapper):
             with blaming("map failed in setup()"):
                 mapper = deepcopy(job.map)
-                mapper.setup()
+                first = mapper.setup()
+            if isinstance(first, Generator):
+                pairs = self._emitter.run(setup, lambda _: "setup()", [first])
+                yield from self._traced([], pairs)
+            else:
+                finish_hook(mapper, "setup", first)
             for chunk in chunks:
                 yield from self._map_records(mapper.map, chunk)
             yield from self._traced([], self._emitter.clean_up(mapper))
@@ -144,6 +150,11 @@ class Mapping:
         if not self._stage.options.trace:
             return blocks
         return traced(self._tally, "map", None, records, map(as_pairs, blocks))
+
+
+def setup(pairs: Iterable[object]) -> Iterable[object]:
+    """Stands for a `setup` that has begun to yield. Errors show this name."""
+    return pairs
 
 
 def _shifted(place: Callable[[int], str], first: int, index: int) -> str:

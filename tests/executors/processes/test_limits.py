@@ -4,17 +4,20 @@ import asyncio
 import errno
 import os
 import resource
+import signal
 import socket
 import stat
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
 import pytest
 
 import amr
+from amr.executors.processes.driver.descriptors import raise_to_the_most
 
 COUNT = amr.Job(map=lambda record: [("n", 1)], reduce=amr.Sum())
 NOISE = amr.zipf(3000, 100, value_bytes=1000)
@@ -112,6 +115,82 @@ def test_too_few_descriptors_is_one_clear_error_at_any_limit(script):
                 print("ulimit -n" in str(error))
     """
     assert script(code).output() == "True\n" * 18
+
+
+def test_the_limit_on_descriptors_that_is_advised_is_enough(script):
+    code = """
+        import resource, sys, amr
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[1]),) * 2)
+        try:
+            print(amr.run_sync(amr.Job(), [(1, 1)], reducers=20).pairs)
+        except amr.UsageError as error:
+            print(str(error).rpartition("ulimit -n ")[2])
+    """
+    assert script(code, script(code, "12").output()).output() == "[(1, 1)]\n"
+
+
+def test_a_hard_limit_on_descriptors_that_is_unlimited_only_in_name(monkeypatch):
+    """As on macOS."""
+    limits = [256, resource.RLIM_INFINITY]
+
+    def put(_, wanted):
+        if not 0 < wanted[0] <= 24576:
+            raise ValueError("current limit exceeds maximum limit")
+        limits[:] = wanted
+
+    monkeypatch.setattr(resource, "getrlimit", lambda _: tuple(limits))
+    monkeypatch.setattr(resource, "setrlimit", put)
+    raise_to_the_most()
+    assert limits == [24576, resource.RLIM_INFINITY]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
+@pytest.mark.parametrize(
+    ("limit", "value", "flag"), [("AS", 40 << 20, "v"), ("AS", 150 << 20, "v"), ("NPROC", 1, "u")]
+)
+def test_a_low_ulimit_is_named(script, limit, value, flag):
+    code = f"""
+        import os, resource, uvloop, amr
+        import amr.executors.processes.engine
+
+        resource.setrlimit(resource.RLIMIT_{limit}, ({value}, {value}))
+        if "{limit}" == "NPROC" and os.getuid() == 0:  # The limit does not hold for root.
+            os.chmod(os.environ["TMPDIR"], 0o777)
+            os.setuid(65534)
+        try:
+            amr.run_sync(amr.Job(), [(1, 1)])
+        except amr.AmrError as error:
+            print(error)
+    """
+    assert f"ulimit -{flag}" in script(code).communicate()[0]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_stopped_spawner_holds_nothing_up(engine, is_cancelled):
+    def stopping(_):
+        os.kill(os.getppid(), signal.SIGSTOP)
+        time.sleep(600 * is_cancelled)
+        yield 1, 1
+
+    engine.spawner.suspend()
+    with pytest.raises(TimeoutError) if is_cancelled else nullcontext():
+        async with asyncio.timeout(1 if is_cancelled else None):
+            assert (await engine.run(amr.Job(map=stopping), [0])).pairs == [(1, 1)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_room_that_a_library_reserves_and_leaves_unused_takes_no_memory(engine, tmp_path):
+    """Arrow reserves a block's size for each column. In huge pages, all of that was resident."""
+    rows = [[f"c{n}" for n in range(2000)], *[["123"] * 2000] * 500]
+    (tmp_path / "wide.csv").write_text("\n".join(map(",".join, rows)))
+
+    def peak(_):
+        yield "kB", int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+    job = amr.Job(map=peak, reduce=amr.Max())
+    result = engine.run_sync(job, amr.csv(tmp_path / "wide.csv"), memory="64MB")
+    assert result.to_dict()["kB"] < 250_000
 
 
 def test_files_and_sockets_are_private_and_no_port_is_open(engine, tmp_path):

@@ -12,11 +12,9 @@ _ONE_THREAD = {
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
 _FEW_PAGE_FAULTS = {
-    # Arrow and NumPy share one heap of huge pages and keep what they free. Fresh small pages for
-    # every column cost a sort a third of its time.
+    # Arrow and NumPy share one heap and keep what they free: fresh pages for every column are slow.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432"
-    ":glibc.malloc.trim_threshold=268435456",
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456",
 }
 
 
@@ -43,6 +41,7 @@ def load_libraries() -> None:
     # Tasks make many short-lived tuples and dicts, and few cycles.
     gc.set_threshold(50_000, 10, 10)
     _warm_up()
+    _start_heap_in_huge_pages()
 
 
 def _warm_up() -> None:
@@ -55,6 +54,18 @@ def _warm_up() -> None:
     for keys in (["a", "b"] * 10, [1, (2, "c")] * 10):
         batch = group([Batch.of(keys, Values.of([1] * 20))]).in_order()
         decode_batch(encode_batch(batch, 1)).groups()
+
+
+def _start_heap_in_huge_pages() -> None:
+    """Have the first 90 MiB of each worker's heap, and no more, in huge pages.
+
+    They save page faults, but make resident what a library has only reserved, as Arrow does for
+    each column of a CSV. NumPy asks for them under a large array, and the heap keeps that room.
+    """
+    import numpy as np
+
+    with suppress(MemoryError):
+        _ = [np.empty(30 << 20, np.uint8) for _ in range(3)]
 
 
 def _sorts_slowly_with_avx512() -> bool:
