@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from amr.formats.synthetic import zipf as zipf
     from amr.formats.text.source import text as text
     from amr.formats.union import union as union
+    from amr.jobs.join.job import join as join
     from amr.lab.prediction import predict as predict
     from amr.lab.sweeps.comparison import compare as compare
     from amr.model.aggregators import Aggregator as Aggregator
@@ -75,6 +76,7 @@ else:
         "formats.saved.source": "saved",
         "formats.synthetic": "zipf",
         "formats.union": "union",
+        "jobs.join.job": "join",
         "lab.sweeps.comparison": "compare",
         "lab.prediction": "predict",
         "model.aggregators": "Aggregator Count Distinct Fields Fold Max Mean Min Sum Top Variance",

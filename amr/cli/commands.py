@@ -20,7 +20,7 @@ app = App(
 )
 
 JobName = Annotated[
-    str, Parameter(help="file.py, file.py:name, module:name, wordcount, sort or aggregate.")
+    str, Parameter(help="file.py, file.py:name, module:name, wordcount, sort, aggregate or join.")
 ]
 Input = Annotated[
     str,
@@ -57,7 +57,8 @@ def run(
     """Run a job. Pairs go to standard output unless -o is given.
 
     The built-in aggregate reads CSV, JSON Lines or Parquet, and takes -p key=COLUMN
-    -p value=COLUMN -p op=count|sum|min|max|mean.
+    -p value=COLUMN -p op=count|sum|min|max|mean. The built-in join takes two such inputs, and
+    -p key=COLUMN -p how=inner|left -p strategy=auto|shuffle|broadcast|spread.
     """
     from amr.cli.inputs import opened_input
     from amr.cli.loading import load_job

@@ -22,6 +22,10 @@ def load_job(name: str, params: Mapping[str, str], encoding: str | None = None) 
     """Return the job that a name stands for. `encoding` is that of its input."""
     if name == "aggregate":
         return builtins.aggregate_from(params, encoding or "utf-8")
+    if name == "join":
+        from amr.jobs.join.command import join_from
+
+        return join_from(params, encoding or "utf-8")
     job = builtins.FIXED.get(name) or _users_job(name)
     if name in builtins.FIXED and params:
         raise UsageError(f"{name} takes no -p, and was given {min(params)}. See: amr run --help")

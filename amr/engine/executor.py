@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from os import PathLike
+from typing import Protocol, runtime_checkable
 
 from amr.engine.inputs import Feed
 from amr.model.checks import name_of
@@ -65,6 +66,14 @@ class Outcome:
             tally.skipped,
             job,
         )
+
+
+@runtime_checkable
+class Planner(Protocol):
+    """A map that rewrites its stage once it can see the input, as a join chooses its strategy."""
+
+    async def plan(self, stage: Stage, feed: Feed) -> Stage:
+        """Return the stage to run."""
 
 
 class Executor(ABC):

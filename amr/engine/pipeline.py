@@ -11,7 +11,7 @@ import aiofiles.threadpool
 
 from amr.caller.relay import relaying
 from amr.caller.task_state import TaskState
-from amr.engine.executor import Executor
+from amr.engine.executor import Executor, Planner
 from amr.engine.inputs import Feed, open_input
 from amr.engine.outputs import Outputs
 from amr.engine.result import Result
@@ -47,7 +47,7 @@ def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> 
         options.check_clock()
         check_partition(one.partition)
         check_partition(options.partition)
-        if options.partition == "spread" and not one.can_combine:
+        if options.partition == "spread" and not one.can_spread:
             raise UsageError(
                 'partition="spread" merges the shares of a hot key, so it needs an aggregator or a '
                 'combiner. Without one, use partition="balanced".'
@@ -96,12 +96,14 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
             stage = Stage(job, feed.source, sink, replace(options, output=None), executor.scratch)
             stage = replace(stage, earlier_classes=classes, caller=TaskState(number))
             with outputs.naming(number):
+                if isinstance(job.map, Planner):
+                    stage = await job.map.plan(stage, feed)
                 if stage.needs_sample:
                     await feed.draw_all()
                 async with relaying(executor.scratch):
                     outcome = await executor.run_stage(stage, feed, number)
             receipts = [receipt for _, receipt in sorted(outcome.tally.receipts.items())]
-            measured.append(outcome.measurements(job, replace(options, output=output)))
+            measured.append(outcome.measurements(job, replace(stage.options, output=output)))
             trace += sorted(outcome.tally.trace, key=_task_order)
             if is_last:
                 executor.check_finished()

@@ -44,7 +44,7 @@ sort = Job(map_batches=_lines, partition="range")
 """Sorts lines by code point across all parts, and keeps duplicates. Each is a key with no value."""
 
 FIXED = {"wordcount": wordcount, "sort": sort}
-NAMES = (*FIXED, "aggregate")
+NAMES = (*FIXED, "aggregate", "join")
 
 
 def aggregate(

@@ -26,6 +26,12 @@ _FORMATS = {
 _CHUNKS_SEARCHED = 64
 
 
+def format_of(file: InputFile) -> str:
+    """Return "jsonl" or "parquet" if the file's suffix says so, and otherwise "csv"."""
+    name = file.name.lower().removesuffix(f".{file.codec}")
+    return _FORMATS.get(name.rpartition(".")[2], "csv")
+
+
 class TableFiles(FileSource):
     """Some columns of files, each read as `format` or else as its suffix says."""
 
@@ -80,8 +86,7 @@ class TableFiles(FileSource):
         return self._readers[self._format(split.part.file)]
 
     def _format(self, file: InputFile) -> str:
-        name = file.name.lower().removesuffix(f".{file.codec}")
-        return self._given_format or _FORMATS.get(name.rpartition(".")[2], "csv")
+        return self._given_format or format_of(file)
 
     def _find_fields(self, splits: list[Split]) -> None:
         """An object may lack a field, so only a field that none has is a mistake."""

@@ -82,10 +82,17 @@ class BlockReducer(ABC):
         """Yield the output for pairs that arrive in key order."""
 
 
+@dataclass(frozen=True)
+class JoinReducer:
+    """The reduce of `amr.join`. With `keeps_left`, a left record with no match pairs with None."""
+
+    keeps_left: bool
+
+
 _SHAPES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
     "map": ((Mapper, BlockMapper), ("record",)),
     "map_batches": ((), ("batch",)),
-    "reduce": ((Aggregator, Reducer, BlockReducer), ("key", "values")),
+    "reduce": ((Aggregator, Reducer, BlockReducer, JoinReducer), ("key", "values")),
     "reduce_batches": ((), ("batch",)),
     "combiner": ((Reducer, BlockReducer), ("key", "values")),
     "order_by": ((), ("value",)),
@@ -108,7 +115,7 @@ class Job:
 
     map: Callable[[Any], Emitted | Awaited] | Mapper | BlockMapper | None = None
     map_batches: Callable[[Any], tuple[Any, Any] | None] | None = None
-    reduce: Aggregator | ReduceFunction | Reducer | BlockReducer | None = None
+    reduce: Aggregator | ReduceFunction | Reducer | BlockReducer | JoinReducer | None = None
     reduce_batches: Callable[[Any], tuple[Any, Any] | None] | None = None
     combiner: ReduceFunction | Reducer | BlockReducer | None = None
     order_by: Callable[[Any], Any] | None = None
@@ -149,6 +156,11 @@ class Job:
         return self.combiner is not None or isinstance(self.reduce, Aggregator)
 
     @property
+    def can_spread(self) -> bool:
+        """Whether several reducers can share one key."""
+        return self.can_combine or isinstance(self.reduce, JoinReducer)
+
+    @property
     def maps_async(self) -> bool:
         """Whether the map needs an event loop."""
         if isinstance(self.map, Mapper):
@@ -159,7 +171,10 @@ class Job:
         """Return what a report needs to know of this job, to advise only what it can do."""
         return {
             "maps_records": not (isinstance(self.map, BlockMapper | None) or self.maps_async),
-            "reduces_in_python": not isinstance(self.reduce, Aggregator | BlockReducer | None),
+            "reduces_in_python": not isinstance(
+                self.reduce, Aggregator | BlockReducer | JoinReducer | None
+            ),
+            "joins": isinstance(self.reduce, JoinReducer),
             "can_combine": self.can_combine
             or (isinstance(self.map, BlockMapper) and self.map.combines),
         }

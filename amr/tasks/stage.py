@@ -50,6 +50,8 @@ class Stage:
     """Whether a map is recompiled however small its input is, as `check_job` wants once."""
     earlier_classes: tuple[type, ...] = ()
     """The classes shipped with the chain's earlier jobs, which the input refers to by token."""
+    broadcast_bytes: int = 0
+    """What must reach each mapping host before its first map task, as it is on the wire."""
     caller: TaskState = field(default_factory=TaskState, compare=False)
 
     @cached_property
@@ -70,7 +72,7 @@ class Stage:
     @property
     def merges(self) -> bool:
         """Whether reducers share hot keys, and so send each other their shares before reducing."""
-        return self.needs_sample and self.options.partition == "spread"
+        return self.needs_sample and self.options.partition == "spread" and self.job.can_combine
 
     @cached_property
     def buffer_bytes(self) -> int:

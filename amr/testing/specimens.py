@@ -100,7 +100,9 @@ async def _take(given: Any, job: Job, options: Options) -> tuple[list[Specimen],
 
 
 def _read(feed: Feed, job: Job, split: Split) -> Iterator[Specimen]:
-    columnar = job.map_batches is not None or isinstance(job.map, BlockMapper)
+    columnar = job.map_batches is not None or (
+        isinstance(job.map, BlockMapper) and job.map.is_columnar
+    )
     with blaming(f"reading {split.path or 'the input'} failed"):
         for chunk in (feed.source.batches if columnar else feed.source.chunks)(split):
             for index in range(len(chunk.records)):

@@ -108,3 +108,13 @@ def test_made_up_pairs_are_an_input(call):
     for words in (["zipf:keys=1"], ["zipf:records=a,keys=1"], ["zipf:"], [word, "in.txt"]):
         status, _, err = call("run", "most.py", *words)
         assert (status, "zipf:" in err) == (2, True)
+
+
+def test_the_built_in_join(call):
+    Path("a.csv").write_text("id,n\n1,x\n2,y\n")
+    Path("b.jsonl").write_text('{"user": "1"}\n')
+    keys = ["-p", "left_key=id", "-p", "right_key=user"]
+    out = call("run", "join", "a.csv", "b.jsonl", *keys, "-p", "how=left", "--reducers", "1")[1]
+    assert out == '1\t[{"id": "1", "n": "x"}, {"user": "1"}]\n2\t[{"id": "2", "n": "y"}, null]\n'
+    assert "two inputs" in call("run", "join", "a.csv", *keys)[2]
+    assert "-p key=COLUMN" in call("run", "join", "a.csv", "b.jsonl")[2]

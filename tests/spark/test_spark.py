@@ -394,3 +394,14 @@ def test_the_code_in_the_manual_runs(session):
     names = {"__name__": "__main__"}
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert names["result"].counters["map_input_records"] == 2
+
+
+@pytest.mark.parametrize("strategy", ["shuffle", "broadcast", "spread"])
+def test_joins(spark, strategy):
+    left = [(n % 50 if n % 3 == 0 else 0, n) for n in range(900)]
+    right = [Point(key, str(key)) for key in range(40)]
+    job = amr.join(0, lambda point: point.x, how="left", strategy=strategy)
+    result = spark.run_sync(job, amr.union(left=left, right=right))
+    matches = {point.x: point for point in right}
+    assert Counter(result.pairs) == Counter((row[0], (row, matches.get(row[0]))) for row in left)
+    assert (result.report["skew"]["imbalance"] > 1.25) == (strategy == "shuffle")

@@ -104,15 +104,24 @@ def holds_any(texts: pa.Array, characters: bytes) -> bool:
 def levels(items: Sequence[object]) -> Iterator[Level]:
     """Yield the lists and the dicts at each depth of nesting."""
     most_items = 4 * len(items)
-    while any(issubclass(kind, _CONTAINERS) for kind in set(map(type, items))):
-        lists = [item for item in items if isinstance(item, list | tuple)]
-        dicts = [item for item in items if isinstance(item, dict)]
+    kinds = set(map(type, items))
+    while any(issubclass(kind, _CONTAINERS) for kind in kinds):
+        lists, dicts = _those_of((list, tuple), items, kinds), _those_of((dict,), items, kinds)
         if len(items) > most_items:
             # A value that holds itself twice would double at every level.
             lists = list({id(item): item for item in lists}.values())
             dicts = list({id(item): item for item in dicts}.values())
         yield lists, dicts
-        items = list(chain(*lists, *map(dict.values, dicts)))
+        items = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
+        kinds = set(map(type, items))
+
+
+def _those_of(classes: tuple[type, ...], items: Sequence[Any], kinds: set[type]) -> Sequence[Any]:
+    """Return the items of some classes. Most levels have all or none, and need no loop."""
+    fitting = {kind for kind in kinds if issubclass(kind, classes)}
+    if fitting == kinds:
+        return items
+    return [item for item in items if type(item) in fitting] if fitting else []
 
 
 def simplified(item: Any) -> object:

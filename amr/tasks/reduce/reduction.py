@@ -6,7 +6,7 @@ from functools import partial
 from amr.model.aggregators import Aggregator
 from amr.model.columns import Pairs
 from amr.model.context import Pulse
-from amr.model.job import BlockReducer, ReduceFunction
+from amr.model.job import BlockReducer, JoinReducer, ReduceFunction
 from amr.records.batch import Batch
 from amr.records.grouping import Groups, merge_neighbours
 from amr.tasks.calls.batch_output import as_pairs
@@ -16,6 +16,7 @@ from amr.tasks.combine.combining import Folding, set_up, sorted_pairs
 from amr.tasks.combine.guard import Guard
 from amr.tasks.failures import blamed, short
 from amr.tasks.reduce.batches import BatchReducer
+from amr.tasks.reduce.joining import joined
 from amr.tasks.reduce.paging import LargeGroup
 from amr.tasks.stage import Stage, Tally
 from amr.tasks.tracing import traced
@@ -46,6 +47,8 @@ class Reduction:
             case Aggregator() as aggregator:
                 folding = Folding(aggregator, self._stage, self._tally, self._pulse, "reduce")
                 yield from self._each(groups, partial(_aggregate, folding))
+            case JoinReducer(keeps_left):
+                yield from self._each(groups, partial(joined, self._stage, keeps_left))
             case BlockReducer() as program:
                 blocks = self._each(groups, self._unchanged)
                 yield from blamed(partial(program.reduce_sorted, blocks), "reduce failed")

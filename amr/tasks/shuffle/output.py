@@ -10,12 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from amr.model.errors import TaskError
+from amr.model.job import JoinReducer
 from amr.records.arrays import Numbers, bounds_of, offsets_of, take
 from amr.records.batch import Batch
 from amr.records.frames import Header, seal
 from amr.records.keys.ordering import stable_order
 from amr.records.segment import encode_segments, plain_bytes
 from amr.tasks.shuffle.partition import Partitioner
+from amr.tasks.shuffle.sides import one_side
 from amr.tasks.stage import Stage, Tally
 
 Send = Callable[[int, bytes], None]
@@ -44,7 +46,7 @@ class ShuffleOutput:
         self._count_hot_keys(batch)
         shared = self._partitioner.shared_rows(batch)
         if len(shared):
-            self._send_rows(*self._counted(*self._dealt(batch.take(shared))), shared=True)
+            self._share(batch.take(shared))
             batch = batch.take(np.delete(np.arange(len(batch)), shared))
         if len(batch):
             self._send_rows(*self._counted(batch, self._partitions(batch)), shared=False)
@@ -53,6 +55,14 @@ class ShuffleOutput:
         """Send a reducer's combined share of the hot keys to the keys' own reducers."""
         if len(batch):
             self._send_rows(batch, self._partitions(batch), shared=False)
+
+    def _share(self, hot: Batch) -> None:
+        """Deal out the values of hot keys. A join's right records go to every reducer instead."""
+        if isinstance(self._stage.job.reduce, JoinReducer):
+            hot, right = one_side(hot, True), one_side(hot, False).without_empty_rows()
+            for partition in range(self._stage.options.reducers if len(right) else 0):
+                self._send_rows(*self._counted(right, np.full(len(right), partition)), shared=False)
+        self._send_rows(*self._counted(*self._dealt(hot)), shared=self._stage.merges)
 
     def _partitions(self, batch: Batch) -> Numbers:
         return self._partitioner.assign(batch, self._stage.options.reducers)

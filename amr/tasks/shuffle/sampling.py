@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from amr.model.context import Pulse, entered
 from amr.model.errors import TaskError
+from amr.model.job import JoinReducer
 from amr.model.stores import Chunk, Split
 from amr.records.arrays import Numbers, offsets_of
 from amr.records.batch import Batch
@@ -24,6 +25,7 @@ from amr.tasks.map.encoding import batch_of
 from amr.tasks.map.mapping import Mapping
 from amr.tasks.shuffle.partition import ByRange, Partitioner
 from amr.tasks.shuffle.placement import LARGE_TIMES_USUAL, Sample, place
+from amr.tasks.shuffle.sides import are_left
 from amr.tasks.stage import Stage, Tally
 
 _PROBES = 256
@@ -115,7 +117,8 @@ class _Sampler:
                 batch = batch_of(output, mapping.near)
                 sizes = np.diff(batch.values.bytes_before_each(np.arange(len(batch) + 1)))
                 sizes += np.maximum(np.diff(offsets_of(batch.keys)) - _USUAL_KEY_BYTES, 0)
-                divisible = np.ones(len(batch), np.int64)
+                is_join = isinstance(stage.job.reduce, JoinReducer)
+                divisible = are_left(batch) if is_join else np.ones(len(batch), np.int64)
                 values = Values.record([Values.of(pa.array(part)) for part in (sizes, divisible)])
                 yield Batch(batch.keys, values, weights=np.full(len(batch), 1.0 * weight * stride))
 

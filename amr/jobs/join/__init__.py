@@ -1,0 +1,1 @@
+"""`amr.join`: the job, the choice of its strategy, and its maps."""
