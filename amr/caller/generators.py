@@ -82,12 +82,16 @@ def drawing_for(task: str, streams: list[Stream]) -> Iterator[None]:
 def _drawing(task: str, stream: Stream) -> Iterator[None]:
     generator, seed, unseen_name = stream
     before = _state(generator)
-    _seed(generator, blake2b(task.encode(), key=seed, digest_size=16).digest())
-    start = unseen_name and _digest(generator)
+    own_seed = blake2b(task.encode(), key=seed, digest_size=16).digest()
+    _seed(generator, own_seed)
+    # Whether the first number is still to come tells as much as the whole state, and far sooner.
+    if draw := getattr(generator, "random", None) if unseen_name else None:
+        first = draw()
+        _seed(generator, own_seed)
     try:
         yield
     finally:
-        has_drawn = start and start != _digest(generator)
+        has_drawn = draw and draw() != first
         generator.__setstate__(before)  # type: ignore[arg-type, union-attr]
         if unseen_name and has_drawn:
             in_caller(_move_on, unseen_name, seed)
