@@ -60,7 +60,7 @@ class Measured(NamedTuple):
 
 
 def _callers_data() -> "CoverageData | None":
-    kind = getattr(sys.modules.get("coverage"), "Coverage", None)
+    kind = getattr(sys.modules.get("coverage.control"), "Coverage", None)
     if kind is None or (measuring := kind.current()) is None:
         return None
     # It would warn of modules that have not been imported yet.

@@ -18,6 +18,7 @@ from amr.model.batches import ColumnTypes, record_batch
 from amr.model.columns import Pairs
 from amr.model.context import beat
 from amr.model.copies import sized_copy
+from amr.model.hooks import refuse_async, run_hook
 
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES = 1 << 20
@@ -67,6 +68,7 @@ class Source(ABC):
 
     def plan(self, split_bytes: int | None, mappers: int) -> list[Split]:
         """Return the splits of a run. Runs in a thread of the driver, before any worker starts."""
+        refuse_async(self, "splits", "read")
         return [Split(part) for part in self.splits()]
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
@@ -117,7 +119,7 @@ class Sink(ABC):
 
     def begin(self, overwrite: bool, inputs: Sequence[str]) -> Sink:
         """Return the sink that serves one run. `inputs` are the files that the run reads."""
-        self.prepare(overwrite)
+        run_hook(self, "prepare", overwrite)
         return self
 
     def leftovers(self) -> Sequence[os.PathLike[str] | str]:
@@ -130,7 +132,7 @@ class Sink(ABC):
 
     def finish(self, receipts: Sequence[Any], report_json: str) -> None:
         """Commit, with the run's report at hand."""
-        self.commit(receipts)
+        run_hook(self, "commit", receipts)
 
     def read_back(self) -> Source | str:
         """After `finish`, return the source of the very pairs written, or why there is none."""
