@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, chain, islice
 from typing import Self
 
-from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.input_file import InputFile, look_ahead
 from amr.formats.storage.listing import list_files
 from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import split_size
@@ -84,6 +84,7 @@ class HadoopInput(Text):
         if split_bytes is None:
             goal = form.maps and min(-(-total_bytes // form.maps), _BLOCK_BYTES)
             split_bytes = max(split_size(goal, total_bytes, mappers), form.least_split_bytes)
+        look_ahead(files, split_bytes)
         return [split for file in files for split in self.cut(file, split_bytes)]
 
     def cut(self, file: InputFile, split_bytes: int) -> list[Split]:

@@ -8,12 +8,14 @@ import os
 import stat
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from errno import ENOENT
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import BinaryIO, Self, cast
 from zlib import crc32
 
@@ -186,7 +188,7 @@ class _CheckedReader:
 
 @dataclass(unsafe_hash=True)
 class RemoteFile(InputFile):
-    """A file at a URL. Its version is checked when it has been read, so before a task commits."""
+    """A file at a URL. Its version is checked before it is closed, and so before a commit."""
 
     version: tuple[str, str] | None
     path: str = field(repr=False)
@@ -216,20 +218,25 @@ class RemoteFile(InputFile):
         with self.reading():
             try:
                 with closing(self.store.open(self.path, self.size_bytes, seeks)) as stored:
+                    # s3fs asks for the version that it opened in each read, which saves a request.
+                    pinned = "IfMatch" in getattr(stored, "read_kw", ())
+                    if pinned and self._differs(stored.details):  # type: ignore[attr-defined]
+                        raise self.changed()
                     yield stored
             except Exception:
                 with suppress(OSError):  # A change is the likelier cause, if the store can say.
-                    if self._has_changed():
-                        raise self.changed() from None
+                    self._check()
                 raise
-            if self._has_changed():
-                raise self.changed()
+            if not pinned:
+                self._check()
 
-    def _has_changed(self) -> bool:
-        try:
-            now = self.store.details(self.path)
-        except FileNotFoundError:
-            return True
+    def _check(self) -> None:
+        with suppress(FileNotFoundError):
+            if not self._differs(self.store.details(self.path)):
+                return
+        raise self.changed()
+
+    def _differs(self, now: Mapping[str, object]) -> bool:
         name, version = self.version or ("", "")
         is_other = name in now and _version_text(now[name]) != version
         return is_other or (now["size"] or 0) != self.size_bytes
@@ -238,6 +245,23 @@ class RemoteFile(InputFile):
         with self.reading():
             head: bytes = self.store.fs.cat_file(self.path, start=0, end=HEAD_BYTES)
             return head
+
+
+def look_ahead(files: Iterable[InputFile], split_bytes: int) -> None:
+    """Settle `can_cut` for a store's large files with parallel requests, not one after another."""
+    large = [
+        file
+        for file in files
+        if file.size_bytes > split_bytes and isinstance(file, RemoteFile)
+        if file.has_ranges and not file.codec
+    ]
+    for store, group in groupby(large, attrgetter("store")):
+        own = list(group)
+        with reading(store.url):
+            heads = store.fs.cat_ranges([file.path for file in own], 0, HEAD_BYTES)
+        for file, head in zip(own, heads, strict=True):
+            if isinstance(head, bytes):  # A failure is met again, under the file's own name.
+                vars(file)["can_cut"] = not is_packed(head)
 
 
 def _version_text(value: object) -> str:

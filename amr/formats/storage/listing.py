@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from errno import ENAMETOOLONG
 from fnmatch import translate
+from functools import partial, reduce
 from operator import attrgetter
 
 from amr.formats.storage.input_file import InputFile, LocalFile
@@ -99,28 +100,30 @@ def _matches(tree: Tree, pattern: str) -> list[Entry]:
         if fixed is None:
             entry = tree.entry(pattern)
             return [replace(entry, real=tree.folder(entry.path).real)]
-        found = [tree.folder("".join(f"{step}/" for step in steps[:fixed]))]
-        tree.children(found[0], deep=steps[fixed] == "**")
-    except ABSENT:
+        top = tree.folder("".join(f"{step}/" for step in steps[:fixed]))
+        first = _step(tree, [top], steps[fixed])
+    except ABSENT:  # Further down, a folder that was just listed and is gone is an error.
         return []
-    for step in steps[fixed:]:
-        folders = [entry for entry in found if entry.is_folder]
-        if not step:
-            found = folders
-        elif step == "**":
-            found = list(_walk(tree, folders, _is_dotted))
-        elif not glob.has_magic(step):
-            found = [entry for folder in folders for entry in tree.named(folder, step)]
-        else:
-            fits = re.compile(translate(step)).match
-            found = [
-                entry
-                for folder in folders
-                for entry in tree.children(folder)
-                if fits(entry.name) and (step[0] == "." or not _is_dotted(entry))
-                if not (entry.is_folder and _leads_up(entry, folder))
-            ]
-    return found
+    return reduce(partial(_step, tree), steps[fixed + 1 :], first)
+
+
+def _step(tree: Tree, found: list[Entry], step: str) -> list[Entry]:
+    """Return what the piece of a glob between two slashes matches in the folders found so far."""
+    folders = [entry for entry in found if entry.is_folder]
+    if not step:
+        return folders
+    if step == "**":
+        return list(_walk(tree, folders, _is_dotted))
+    if not glob.has_magic(step):
+        return [entry for folder in folders for entry in tree.named(folder, step)]
+    fits, stem = re.compile(translate(step)).match, re.split(r"[*?[]", step)[0]
+    return [
+        entry
+        for folder in folders
+        for entry in tree.starting(folder, stem)
+        if fits(entry.name) and (step[0] == "." or not _is_dotted(entry))
+        if not (entry.is_folder and _leads_up(entry, folder))
+    ]
 
 
 def _files_in(tree: Tree, named: list[Entry], pattern: str) -> list[Entry]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
-from amr.formats.storage.input_file import InputFile
+from amr.formats.storage.input_file import InputFile, look_ahead
 from amr.formats.storage.listing import list_files
 from amr.formats.storage.paths import Paths, path_texts
 from amr.model.stores import Source, Split
@@ -56,6 +56,7 @@ class FileSource(BlockSource):
         """List the files and cut them."""
         files = list_files(self.paths)
         size_bytes = split_size(split_bytes, sum(file.size_bytes for file in files), mappers)
+        look_ahead(files, size_bytes)
         splits = [split for file in files for split in self.cut(file, size_bytes)]
         if not split_bytes and mappers > 1 and size_bytes >= _LAST_PIECES * _LEAST_SPLIT_BYTES:
             # Short tasks at the end let the mappers finish together.

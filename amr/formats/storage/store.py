@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from weakref import WeakValueDictionary
 
 from amr.formats.storage import web
+from amr.model.errors import UsageError
 from amr.model.urls import ARCHIVES, CACHES, Link, links_of, scrubbed, shown
 from amr.records.pickling import DriverPickler
 
@@ -63,7 +64,13 @@ class Store:
     def _pickled(self) -> bytes:
         stream = io.BytesIO()
         with _BackendPickler(stream) as pickler:
-            pickler.dump({name: value for name, value in vars(self).items() if name != "fs"})
+            try:
+                pickler.dump({name: value for name, value in vars(self).items() if name != "fs"})
+            except (TypeError, pickle.PicklingError) as error:
+                raise UsageError(
+                    f"fsspec's options for {shown(self.url)} cannot be sent to workers: {error}.\n"
+                    "Set them as plain values, or run the job on amr.testing.InlineEngine."
+                ) from None
         return stream.getvalue()
 
     @cached_property

@@ -19,7 +19,8 @@ from amr.model.errors import InputError
 
 ABSENT = (FileNotFoundError, NotADirectoryError)
 # Their `find` lists a whole tree in one pass, and raises if that fails.
-_FLAT_SCHEMES = ("s3", "s3a", "gs", "gcs", "zip")
+_BUCKET_SCHEMES = ("s3", "s3a", "gs", "gcs")
+_FLAT_SCHEMES = (*_BUCKET_SCHEMES, "zip")
 
 
 @dataclass(slots=True)
@@ -46,9 +47,13 @@ class Tree(ABC):
             self._listed |= self._list(folder, deep)
         return self._listed[folder.path]
 
+    def starting(self, folder: Entry, stem: str) -> list[Entry]:
+        """Return at least those entries of a folder whose names start with `stem`."""
+        return self.children(folder)
+
     def named(self, folder: Entry, name: str) -> list[Entry]:
         """Return the entries of a folder with this name. A store may have a file and a folder."""
-        return [entry for entry in self.children(folder) if entry.name == name]
+        return [entry for entry in self.starting(folder, name) if entry.name == name]
 
     def name_of(self, path: str) -> str:
         """Return a path as messages show it."""
@@ -128,6 +133,19 @@ class RemoteTree(Tree):
     def __init__(self, store: Store) -> None:
         super().__init__()
         self._store = store
+        self._seen_in_part: dict[str, list[Entry]] = {}
+
+    def starting(self, folder: Entry, stem: str) -> list[Entry]:
+        # A bucket's folder may hold millions of keys, and can be asked for those with one start.
+        top = folder.path
+        if not (stem and top and self._store.link.scheme in _BUCKET_SCHEMES) or top in self._listed:
+            return self.children(folder)
+        listed = self._all_under(top, prefix=stem)
+        entries = listed.pop(top)
+        self._listed |= listed
+        if any(entry.name.startswith("part-") for entry in entries):  # For `check_finished`.
+            self._seen_in_part[top] = self._all_under(top, prefix="_")[top]
+        return entries
 
     def name_of(self, path: str) -> str:
         return self._store.name_of(path)
@@ -150,7 +168,7 @@ class RemoteTree(Tree):
         return RemoteFile.listed(self._store, entry.path, entry.details)
 
     def check_finished(self, entries: Sequence[Entry]) -> None:
-        for folder, held in self._listed.items():
+        for folder, held in (self._seen_in_part | self._listed).items():
             is_unfinished = {entry.name for entry in held} & {REPORT, SUCCESS} == {REPORT}
             if is_unfinished and any(f"{e.path}/".startswith(f"{folder}/") for e in entries):
                 raise InputError(
@@ -160,18 +178,27 @@ class RemoteTree(Tree):
 
     def _list(self, folder: Entry, deep: bool) -> dict[str, list[Entry]]:
         fs, top = self._store.fs, folder.path
-        listed: dict[str, list[Entry]] = {top: []}
+        if folder.links:  # fsspec does not say where a link leads.
+            raise InputError(
+                f"{self.name_of(top)} is a link, so its files might be read twice.\n"
+                "Name the folders to read, or give a glob that leaves the link out."
+            )
         if deep and self._store.link.scheme in _FLAT_SCHEMES:
-            for path, details in fs.find(top, detail=True).items():
-                if path.startswith(f"{top}/") or not top:
-                    _add_with_folders(listed, _entry(path, details))
-        else:
-            for details in fs.ls(top or fs.root_marker, detail=True):
-                if (path := details["name"].rstrip("/")) != top:
-                    if details["type"] == "link":
-                        details = fs.info(path)
-                    is_folder = details["type"] == "directory"
-                    listed[top].append(_entry(path, None if is_folder else details))
+            return self._all_under(top)
+        entries = []
+        for details in fs.ls(top or fs.root_marker, detail=True):
+            if (path := details["name"].rstrip("/")) != top:
+                if is_link := details["type"] == "link" or bool(details.get("islink")):
+                    details = fs.info(path)
+                entry = _entry(path, None if details["type"] == "directory" else details)
+                entries.append(replace(entry, links=is_link))
+        return {top: _without_folder_marks(entries)}
+
+    def _all_under(self, top: str, **options: str) -> dict[str, list[Entry]]:
+        listed: dict[str, list[Entry]] = {top: []}
+        for path, details in self._store.fs.find(top, detail=True, **options).items():
+            if path.startswith(f"{top}/") or not top:
+                _add_with_folders(listed, _entry(path, details))
         return {path: _without_folder_marks(entries) for path, entries in listed.items()}
 
 

@@ -118,6 +118,29 @@ def test_on_s3(s3, bucket, kind, pattern):
             read_all(source, splits[-1:])
 
 
+def test_on_s3_in_the_middle_of_a_split(s3, bucket):
+    s3.pipe(url := f"{bucket}/a", OLD * 200)
+    records = amr.text(url).read(*amr.text(url).plan(1 << 30, 1))
+    next(records)
+    s3.pipe(url, NEW * 200)
+    with pytest.raises(amr.InputError, match="was changed"):
+        list(records)
+
+
+def test_on_s3_the_check_costs_no_request(s3, bucket, caplog):
+    s3.pipe(url := f"{bucket}/a", OLD)
+    splits = amr.text(url).splits()
+    caplog.clear()
+    with caplog.at_level("INFO", "werkzeug"):
+        read_all(amr.text(url), splits)
+    assert caplog.text.count("HEAD /") == 1
+
+
+def test_on_s3_only_plain_text_is_cut(s3, bucket):
+    s3.pipe({f"{bucket}/a": OLD, f"{bucket}/b": gzip.compress(NEW)})
+    assert records_of(amr.text(bucket), 5000) == (OLD + NEW).decode().splitlines()
+
+
 @pytest.mark.parametrize("kind", READERS)
 def test_on_a_web_server(web, kind):
     reader, stored = READERS[kind]

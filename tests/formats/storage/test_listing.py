@@ -10,7 +10,7 @@ import amr
 from amr.formats.storage.listing import list_files
 from amr.streaming.globs import HadoopGlobs
 from amr.testing import InlineEngine
-from tests.support.stored import publish, records_of, saved
+from tests.support.stored import block_of, publish, records_of, saved
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -104,13 +104,31 @@ def test_an_s3_folder_that_is_not_listed_is_not_left_out(s3, bucket, monkeypatch
     assert len(source.splits()) == 2
 
     async def failing(client, operation, arguments):
-        if arguments.get("Prefix") == "logs/2/":
+        if arguments.get("Prefix", "").startswith("logs/2/"):
             raise ClientError({"Error": {"Code": code, "Message": code}}, operation)
         return await call(client, operation, arguments)
 
     monkeypatch.setattr(AioBaseClient, "_make_api_call", failing)
     with pytest.raises(amr.InputError, match=f"{re.escape(pattern)}: {code}"):
         source.splits()
+
+
+def test_a_bucket_is_asked_only_for_keys_that_start_like_the_glob(s3, bucket, caplog):
+    s3.pipe({f"{bucket}/{key}": b"a" for key in ("2023/a", "2024-1/a", "2024-2/sub/a", "2024.txt")})
+    caplog.clear()
+    with caplog.at_level("INFO", "werkzeug"):
+        assert len(list_files([f"{bucket}/2024-*"])) == 2
+    assert set(re.findall("prefix=([^&]*)", caplog.text)) == {"2024-*/", "2024-"}
+
+
+@pytest.mark.parametrize("pattern", ["out", "out/part-*", "o*/part-r-00000", "o*"])
+def test_an_unfinished_output_is_refused_until_its_job_has_run_again(s3, bucket, pattern):
+    s3.pipe({f"{bucket}/out/{name}": b"{}" for name in ("_report.json", "part-r-00000")})
+    with pytest.raises(amr.InputError, match="remove the folder and run it again"):
+        list_files([f"{bucket}/{pattern}"])
+    s3.rm(f"{bucket}/out", recursive=True)
+    publish(amr.Files(f"{bucket}/out"), [block_of([("a", 1)])])
+    assert records_of(amr.text(f"{bucket}/{pattern}")) == ["a\t1"]
 
 
 @pytest.mark.parametrize("pattern", ["logs", "logs/", "logs/*", "lo*", "", "**"])

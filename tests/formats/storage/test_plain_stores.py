@@ -47,6 +47,15 @@ def test_it_takes_an_output(tmp_path):
     assert (records_of(text(out)), os.listdir(tmp_path)) == (["new\t2"], ["out"])
 
 
+def test_a_link_to_a_folder_is_followed_only_if_it_is_named(tmp_path):
+    saved(tmp_path, "a", "2024/a.txt")
+    (tmp_path / "latest").symlink_to("2024")
+    with pytest.raises(InputError, match="latest is a link"):
+        text(f"plain://{tmp_path}").splits()
+    for pattern in ("2*", "latest", "latest/*"):
+        assert records_of(text(f"plain://{tmp_path}/{pattern}")) == ["a"]
+
+
 def test_a_store_that_fails_is_not_taken_for_an_empty_one(tmp_path, monkeypatch):
     def failing(*_):
         raise TimeoutError("the store is away")
