@@ -10,7 +10,7 @@ from zlib import crc32
 from amr.formats.parquet.parts import PARQUET_CODECS, ParquetPart, write_parquet
 from amr.formats.read_back import KEPT_TYPES, WrittenPairs, lost_types
 from amr.formats.storage.compression import codec_named, compressing
-from amr.formats.storage.folders import Folder, LocalFolder, RemoteFolder
+from amr.formats.storage.folders import Folder, LocalFolder, RemoteFolder, success_mark
 from amr.formats.storage.paths import REPORT, SUCCESS, Path, path_text
 from amr.formats.subfolders import by_subfolder
 from amr.formats.suffixes import promised_by
@@ -167,11 +167,11 @@ class Files(BlockSink):
             with self._writing():
                 if len({receipt.schema for receipt in receipts}) > 1:
                     receipts = self._with_one_schema(receipts)
-                markers = {REPORT: report_json.encode(), SUCCESS: b""}
+                parts = {receipt.name: receipt.staged_name for receipt in receipts}
+                markers = {REPORT: report_json.encode(), SUCCESS: success_mark(parts)}
                 for name, data in markers.items():
                     with self._folder.open(name, "wb") as file:
                         file.write(data)
-                parts = {receipt.name: receipt.staged_name for receipt in receipts}
                 self._folder.publish(parts | {name: name for name in markers})
         finally:
             self.abort()

@@ -4,6 +4,7 @@ Attempts write into a hidden folder beside the output. Nothing at the output's p
 every part is there, and only a job's own output is ever replaced.
 """
 
+import json
 import os
 import posixpath
 import re
@@ -74,6 +75,10 @@ class Folder(ABC):
             raise self.refusal(f"holds {min(foreign)}, which is not part of a job's output")
         if names - {_DESKTOP_LITTER} and (missing := {SUCCESS, REPORT} - names):
             raise self.refusal(f"has no {min(missing)}, so it is not the output of an amr job")
+        if _subfolders(names):
+            own = self.read(SUCCESS).splitlines()
+            if added := [name for name in _subfolders(names) if _line(name) not in own]:
+                raise self.refusal(f"holds {added[0]}/, which its job did not write")
 
     def refusal(self, reason: str) -> OutputError:
         """Return the error for a path that even `overwrite=True` does not replace."""
@@ -84,6 +89,10 @@ class Folder(ABC):
     @abstractmethod
     def entries(self) -> set[str] | None:
         """Return the files inside the output, or None if it is absent."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes:
+        """Return a file of the present output."""
 
     @abstractmethod
     def holds(self, path: str) -> bool:
@@ -135,6 +144,9 @@ class LocalFolder(Folder):
     def _names(self, subfolder: str) -> list[str]:
         with os.scandir(os.path.join(self.path, subfolder)) as found:
             return [entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in found]
+
+    def read(self, name: str) -> bytes:
+        return Path(self.path, name).read_bytes()
 
     def holds(self, path: str) -> bool:
         if is_url(path):  # A chain may end on this disk.
@@ -220,6 +232,10 @@ class RemoteFolder(Folder):
         tree = RemoteTree(self._store)
         held = tree.children(tree.folder(f"{self.path}/{subfolder}"))
         return [entry.name + "/" * entry.is_folder for entry in held]
+
+    def read(self, name: str) -> bytes:
+        with self._store.fs.open(f"{self.path}/{name}") as file:
+            return bytes(file.read())
 
     def holds(self, path: str) -> bool:
         stored = links_of(path)[-1]  # Behind a cache, or around an archive's member.
@@ -351,6 +367,15 @@ class RemoteFolder(Folder):
         # Under a mistyped bucket, `makedirs` would create that bucket.
         if path.startswith("/") or self._store.fs.exists(path.partition("/")[0]):
             self._store.fs.makedirs(path, exist_ok=True)
+
+
+def success_mark(names: Iterable[str]) -> bytes:
+    """Return `_SUCCESS` for these parts. It lists their subfolders, to tell them from a user's."""
+    return b"".join(_line(subfolder) + b"\n" for subfolder in _subfolders(names))
+
+
+def _line(name: str) -> bytes:
+    return json.dumps(name).encode()
 
 
 def _files_under(names_in: Callable[[str], list[str]]) -> set[str]:

@@ -10,7 +10,7 @@ import pytest
 import amr
 from amr.formats.storage.folders import RemoteFolder
 from amr.testing import InlineEngine
-from tests.support.stored import block_of, publish, records_of
+from tests.support.stored import block_of, publish, records_of, saved
 
 PART = [block_of([("a", "1")])]
 ROWS = [{"key": "a", "value": "1"}]
@@ -96,6 +96,14 @@ def test_a_worker_that_dies_leaves_no_upload(s3, bucket):
         )
     assert [upload["Key"] for upload in s3.list_multipart_uploads(bucket[5:])] == ["another"]
     assert not s3.find(bucket)
+
+
+@pytest.mark.parametrize("kept", ["keep", "a/keep"])
+def test_parts_that_a_user_has_put_aside_are_not_replaced(tmp_path, kept):
+    publish(sink := amr.Files(tmp_path / "out", subfolder=str), PART)
+    saved(tmp_path, "mine", f"out/{kept}/part-r-00000")
+    with pytest.raises(amr.OutputError, match=f"holds {kept}/"):
+        publish(sink, PART, overwrite=True)
 
 
 def test_subfolders_in_a_store_are_replaced_whole(s3, bucket):
