@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from amr.formats.text.source import text as text
     from amr.formats.union import union as union
     from amr.jobs.join.job import join as join
-    from amr.lab.prediction import predict as predict
+    from amr.lab.predicting.prediction import predict as predict
     from amr.lab.sweeps.comparison import compare as compare
     from amr.model.aggregators import Aggregator as Aggregator
     from amr.model.aggregators import Count as Count
@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     from amr.model.job import Job as Job
     from amr.model.job import Mapper as Mapper
     from amr.model.job import Reducer as Reducer
+    from amr.model.settings.cluster import Cluster as Cluster
+    from amr.model.settings.cluster import Costs as Costs
     from amr.model.settings.network import Network as Network
     from amr.model.stores import Sink as Sink
     from amr.model.stores import Source as Source
@@ -78,13 +80,14 @@ else:
         "formats.union": "union",
         "jobs.join.job": "join",
         "lab.sweeps.comparison": "compare",
-        "lab.prediction": "predict",
+        "lab.predicting.prediction": "predict",
         "model.aggregators": "Aggregator Count Distinct Fields Fold Max Mean Min Sum Top Variance",
         "model.context": "context counter",
         "model.errors": "AmrError CombinerError InputError OutputError "
         "TaskError UsageError WorkerLost",
         "model.events": "Progress TaskCommitted TaskFailed TaskStarted",
         "model.job": "Job Mapper Reducer",
+        "model.settings.cluster": "Cluster Costs",
         "model.settings.network": "Network",
         "model.stores": "Sink Source",
         "report.report": "Report",

@@ -14,9 +14,6 @@ import numpy as np
 from lab_traffic import PATTERNS, count, shuffle
 
 import amr
-from amr.cluster.fluid import finish_s
-from amr.cluster.topology import Topology
-from amr.model.settings.network import host_names
 from amr.model.settings.units import format_size
 
 SUM = amr.Job(reduce=amr.Sum())
@@ -33,11 +30,12 @@ def row(*cells, met):
 
 def model_seconds(report):
     """Return how long the run's traffic takes in the model, if all is offered at once."""
-    mappers, reducers = report["options"]["mappers"], report["options"]["reducers"]
-    hosts = host_names(mappers, reducers)
-    topology = Topology(amr.Network(**report["options"]["network"]), hosts)
-    traffic = np.array(report["traffic"], dtype=float)
-    return finish_s(topology, hosts[:mappers], hosts[mappers:], traffic, [[(0, 1)]] * mappers)
+    transfers = [
+        (0, f"mapper-{mapper}", f"reducer-{reducer}", size_bytes)
+        for mapper, row in enumerate(report["traffic"])
+        for reducer, size_bytes in enumerate(row)
+    ]
+    return max(amr.transfer_times(transfers, amr.Network(**report["options"]["network"])))
 
 
 async def emulator(engine, arguments):

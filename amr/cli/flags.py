@@ -12,20 +12,26 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from amr.formats.text.parts import LINE_FORMATS
 from amr.model.errors import UsageError
+from amr.model.settings.cluster import Cluster, Costs
 from amr.model.settings.faults import Kill
 from amr.model.settings.network import Network
 from amr.model.settings.options import Options
 
 _OPTIONS = Group("Options of the run", sort_key=1)
 _NETWORK = Group("Emulated network", sort_key=2)
-_OUTPUT = Group("Output", sort_key=3)
+_CLUSTER = Group("Virtual clock", sort_key=3)
+_OUTPUT = Group("Output", sort_key=4)
 
 _FIELDS = {option.name: option for option in fields(Options)}
-_ALIASES = {"params": ["-p", "--param"], "output": ["-o"], "links": ["--link"]}
+_ALIASES = {"params": ["-p", "--param"], "output": ["-o"]}
+_ALIASES |= {name: [f"--{name[:-1]}"] for name in ("links", "speeds", "costs")}
 _REPEATED = {
     "params": "NAME=VALUE",
     "retry_on": "OSError or module:Name",
-    "faults": "WORKER:STEP, as in reducer-0:shuffle",
+    "faults": "WORKER:STEP or WORKER@TIME, as in reducer-0:shuffle or host-3@2s",
+    "speeds": "HOST=SPEED, as in host-7=0.2",
+    "costs": "NAME=TIME, as in map_record=2us, where NAME is "
+    + ", ".join(cost.name for cost in fields(Costs)),
     "links": "NAME=RATE or NAME@TIME=RATE, as in rack-0=2Gbit/s or reducer-0@2s=10Mbit/s",
     "rack": "HOST,HOST,...",
 }
@@ -35,6 +41,11 @@ _NETWORK_HELP = {
     "rack": "The hosts of one rack, in place of --racks. Repeat it for every rack.",
     "oversubscription": "A rack's uplink carries the rate times its hosts, divided by this.",
     "links": "The rate of one host or rack's uplink, from the run's start or from a time on.",
+}
+_CLUSTER_HELP = {
+    "hosts": "Run on a virtual cluster of so many hosts, named host-0 and on.",
+    "cores": "How many tasks each host runs at once. Default: 1.",
+    "speeds": "A host that is slower or faster than this machine.",
 }
 _OUTPUT_HELP = {
     "format": f"{', '.join(LINE_FORMATS)}, parquet or amr. Default: by -o's suffix, or text.",
@@ -60,9 +71,12 @@ def _help_of_options() -> Iterator[tuple[str, str]]:
                 )
 
 
-_HELP = dict(_help_of_options()) | _NETWORK_HELP | _OUTPUT_HELP
-_GROUPS = dict.fromkeys(["network", *_NETWORK_HELP], _NETWORK) | dict.fromkeys(
-    ["output", "overwrite", *_OUTPUT_HELP], _OUTPUT
+_HELP = _CLUSTER_HELP | dict(_help_of_options()) | _NETWORK_HELP | _OUTPUT_HELP
+del _HELP["cluster"]
+_GROUPS = (
+    dict.fromkeys(["network", *_NETWORK_HELP], _NETWORK)
+    | dict.fromkeys([*_CLUSTER_HELP, "clock", "costs", "backups"], _CLUSTER)
+    | dict.fromkeys(["output", "overwrite", *_OUTPUT_HELP], _OUTPUT)
 )
 
 
@@ -115,7 +129,7 @@ def parse_flags(argv: Sequence[str]) -> tuple[dict[str, Any], str | None]:
 
 
 def options_of(flags: Any, vary: bool = False) -> dict[str, Any]:
-    """Return the options that were given. With `vary`, commas part the values of a list."""
+    """Return the options that were given. With `vary`, commas separate the values of a list."""
     given = {name: v for name, v in (vars(flags) if flags else {}).items() if v is not None}
     choices = {}
     for name, value in given.items():
@@ -124,6 +138,10 @@ def options_of(flags: Any, vary: bool = False) -> dict[str, Any]:
     shape = {name: choices.pop(name) for name in _NETWORK_HELP if name in choices}
     if shape:
         choices["network"] = _networks(choices.get("network", [None]), shape)
+    if shape := {name: choices.pop(name) for name in _CLUSTER_HELP if name in choices}:
+        if "hosts" not in shape:
+            raise UsageError(f"--{min(shape)} needs a cluster as well, as in --hosts 100.")
+        choices["cluster"] = [Cluster(**one) for one in _combinations(shape)]
     options: dict[str, Any] = {
         name: values if values[1:] else values[0] for name, values in choices.items()
     }
@@ -142,10 +160,14 @@ def _networks(rates: list[Any], shape: dict[str, list[Any]]) -> list[Network | N
         if "racks" in shape:
             raise UsageError("Give either --racks NUMBER or a --rack for each rack, not both.")
         shape["racks"] = shape.pop("rack")
-    shapes = [dict(zip(shape, values, strict=True)) for values in product(*shape.values())]
+    shapes = _combinations(shape)
     return [Network(rate, **one) for rate in rates if rate for one in shapes] + (
         [] if all(rates) else [None]
     )
+
+
+def _combinations(choices: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
 def _value(name: str, given: Any) -> Any:
@@ -159,10 +181,14 @@ def _value(name: str, given: Any) -> Any:
         case "retry_on":
             return tuple(_exception(word) for text in given for word in text.split(","))
         case "faults":
-            return tuple(Kill(*text.split(":", 1)) for text in given)
+            return tuple(map(_fault, given))
+        case "speeds":
+            return {host: _number(text) for host, text in _assignments(name, given).items()}
+        case "costs":
+            return Costs(**{n.replace("-", "_"): t for n, t in _assignments(name, given).items()})
         case "network" if given.strip().lower() in _FULL_SPEED:
             return None
-        case "racks" | "oversubscription":
+        case "racks" | "oversubscription" | "hosts" | "cores":
             return _number(given)
         case "output":
             return given
@@ -199,6 +225,11 @@ def _links(texts: list[str]) -> dict[str, dict[str, str]]:
         if links.setdefault(name, {}).setdefault(time if at else "0s", rate) != rate:
             raise UsageError(f"--links gives {name} two rates for the same time. Keep one.")
     return links
+
+
+def _fault(text: str) -> Kill:
+    worker, at, time = text.partition("@")
+    return Kill(worker, at=time) if at else Kill(*text.split(":", 1))
 
 
 def _exception(name: str) -> Any:

@@ -94,6 +94,11 @@ class Topology:
         longest = max(seconds)
         return self.name(seconds.index(longest)), longest
 
+    def cross_rack_bytes(self, flow_bytes: Mapping[tuple[str, str], int]) -> int:
+        """Return how much of this traffic goes from one rack to another."""
+        rack = self._rack_of
+        return sum(size for (a, b), size in flow_bytes.items() if rack[a] != rack[b])
+
     def _rack_uplink(self, rack: int) -> int:
         return 2 * (len(self.host_numbers) + rack)
 

@@ -107,26 +107,27 @@ class BaseEngine(ABC):
     async def __aexit__(self, *_: object) -> None:
         await in_thread(self.__exit__)
 
-    refused_options: tuple[str, ...] = ()
-    """The options that this engine cannot honour unless they are left at their defaults."""
+    def _refused_options(self, options: Options) -> tuple[str, ...]:
+        """Return the options that this engine can honour only at their defaults."""
+        return ()
 
     @abstractmethod
-    def _executor(self, plan: Plan, emit: Emit | None) -> AbstractAsyncContextManager[Executor]:
+    def _executor(self, plan: Plan) -> AbstractAsyncContextManager[Executor]:
         """Return the block that owns one run's workers and scratch folder."""
 
     def _plan(self, job: Job, given: dict[str, Any]) -> Plan:
         plan = resolve(job, self._defaults, given)
-        check_links(plan)
-        plain = Options().to_dict() if self.refused_options else {}
-        for name in self.refused_options:
-            if any(options.to_dict()[name] != plain[name] for _, options in plan):
-                raise UsageError(
-                    f"{type(self).__name__} cannot honour the option {name}: "
-                    "leave it out, or use amr.Engine."
-                )
+        check_links([options for _, options in plan])
+        for _, options in plan:
+            for name in self._refused_options(options):
+                if options.to_dict()[name] != Options().to_dict()[name]:
+                    raise UsageError(
+                        f"{type(self).__name__} cannot honour the option {name}: "
+                        "leave it out, or use amr.Engine."
+                    )
         return plan
 
     async def _run(self, plan: Plan, source: Any, emit: Emit | None) -> Result:
         with naming_limits():
-            async with self._executor(plan, emit) as executor:
-                return await run_plan(executor, plan, source)
+            async with self._executor(plan) as executor:
+                return await run_plan(executor, plan, source, emit)

@@ -7,16 +7,17 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from operator import length_hint
 from typing import Any
 
 from amr.engine.shares import Shares
 from amr.engine.threads import UserThread, in_thread
-from amr.formats.spool import Spooled
+from amr.formats.spool import Spooled, SpoolSource
 from amr.model.copies import ATOMS, copy_of
 from amr.model.errors import AmrError, InputError, writing_to
 from amr.model.stores import Split
@@ -25,6 +26,20 @@ from amr.records.pickling import pack_input
 _MOST_BLOCK_RECORDS = 4096
 _BLOCK_BYTES = 1 << 20
 _SLOW_SOURCE_S = 0.5
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Records that have been drawn into scratch files, and whose number is therefore known."""
+
+    splits: Sequence[Split]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[object]:
+        return chain.from_iterable(SpoolSource().read(split.part) for split in self.splits)
 
 
 class Spooler:
@@ -87,6 +102,10 @@ class Spooler:
             self.write(block)
         return self.cut(), True
 
+    def again(self, splits: Sequence[Split]) -> "Drawn":
+        """Return the records of all the splits that were cut, to be cut in another way."""
+        return Drawn(splits, self._next - 1)
+
     def interrupt(self) -> None:
         """Make a `fill` on another thread end with its next record."""
         self._due_s = -math.inf
@@ -120,7 +139,7 @@ class Spooler:
 
 def is_settled(records: object) -> bool:
     """Whether drawing runs no user code."""
-    return type(records) in (list, tuple, range, set, frozenset, type({}.items()))
+    return type(records) in (list, tuple, range, set, frozenset, type({}.items()), Drawn)
 
 
 def splits_from(records: Iterable[object], spooler: Spooler, shares: Shares) -> Iterator[Split]:

@@ -1,34 +1,53 @@
 """The part of an engine that runs one resolved stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from os import PathLike
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
+from amr.cluster.layout import Layout
 from amr.engine.inputs import Feed
 from amr.model.checks import name_of
 from amr.model.errors import TaskError, UsageError
 from amr.model.events import Event
-from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.records.keys.originals import decode_key
 from amr.records.pickling import pack_input, ship
 from amr.report.measurements import AttemptRecord, Measurements, PartitionLoad, TransferRecord
 from amr.tasks.stage import Stage, Tally
 
+if TYPE_CHECKING:
+    from amr.cluster.link_use import LinkUse
+
 Emit = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """Who hears a stage's events, and where the stage stands in its run."""
+
+    emit: Emit | None = None
+    stage_number: int = 0
+    began_s: float = 0.0
+    """When the stage began, in seconds since the run did: the time of the stages before it."""
 
 
 @dataclass
 class Outcome:
     """What a stage did. Times are seconds since it began."""
 
+    layout: Layout
     tally: Tally = field(default_factory=Tally)
     """The sum over committed attempts."""
     attempts: list[AttemptRecord] = field(default_factory=list)
     transfers: list[TransferRecord] = field(default_factory=list)
+    split_bytes: list[int] = field(default_factory=list)
+    sample_s: float = 0.0
+    links: Mapping[str, "LinkUse"] = field(default_factory=dict)
     total_s: float = 0.0
+    combined_by: str | None = None
+    """The level that the virtual clock used."""
 
     def commit(self, tally: Tally, options: Options) -> None:
         """Count an attempt."""
@@ -39,7 +58,7 @@ class Outcome:
                 + skipped[options.skip_bad_records]["error"]
             ).at("map", skipped[options.skip_bad_records]["place"])
 
-    def measurements(self, job: Job, options: Options) -> Measurements:
+    def measurements(self, stage: Stage, options: Options, wall_s: float) -> Measurements:
         """Return the raw material of the stage's report."""
         tally = self.tally
         loads = [tally.loads.get(number, PartitionLoad()) for number in range(options.reducers)]
@@ -55,16 +74,22 @@ class Outcome:
         ]
         tally.counters["skipped_records"] = len(tally.skipped)
         return Measurements(
-            options,
-            self.total_s,
-            tally.counters,
-            tally.user_counters,
-            self.attempts,
-            self.transfers,
-            loads,
-            [(decode_key(key, originals[key]), counts[key]) for key in hottest],
-            tally.skipped,
-            job,
+            options=options,
+            layout=self.layout,
+            total_s=self.total_s,
+            counters=tally.counters,
+            user_counters=tally.user_counters,
+            attempts=self.attempts,
+            transfers=self.transfers,
+            partitions=loads,
+            hot_keys=[(decode_key(key, originals[key]), counts[key]) for key in hottest],
+            skipped=tally.skipped,
+            job=stage.job,
+            combined_by=self.combined_by or (options.combine if stage.combines else "off"),
+            split_bytes=self.split_bytes,
+            sample_s=self.sample_s,
+            wall_s=wall_s,
+            links=self.links,
         )
 
 
@@ -83,7 +108,7 @@ class Executor(ABC):
     """A private folder that is removed when the run ends."""
 
     @abstractmethod
-    async def run_stage(self, stage: Stage, feed: Feed, number: int) -> Outcome:
+    async def run_stage(self, stage: Stage, feed: Feed, watcher: Watcher) -> Outcome:
         """Run every task. When this returns or raises, none of them is still writing."""
 
     def watch(self, folders: Sequence[PathLike[str] | str]) -> None:  # noqa: B027

@@ -89,6 +89,10 @@ async def open_input(
             "Give its rows, as in mapping.items(), or a table, as in lazy_frame.collect()."
         )
     spooler = Spooler(scratch, name, options.split_bytes or SPLIT_BYTES)
+    # The virtual clock needs all splits first, and the same ones however quickly records come.
+    whole = Spooler(scratch, name, None) if options.clock == "virtual" else None
+    if isinstance(given, AsyncIterable) and whole is not None:
+        given = whole.again([split async for split in draw_async(given, whole)])
     if isinstance(given, AsyncIterable):
         return Feed(SpoolSource(), later=draw_async(given, spooler))
     if isinstance(given, Iterable):
@@ -100,6 +104,8 @@ async def open_input(
             if names:
                 source = await thread.call(partial(_read, job, names))
                 return await open_input(source, job, options, scratch, name, was_read=True)
+        if whole is not None and not is_settled(given):
+            given = whole.again([(await thread.call(partial(whole.fill, iter(given), False)))[0]])
         splits_left = splits_from(given, spooler, shares)
         first, more = await _first_splits(splits_left) if is_settled(given) else ([], True)
         return Feed(SpoolSource(), first, draw(splits_left, spooler, thread) if more else None)
@@ -136,7 +142,12 @@ def _read(job: Job, paths: Any) -> Any:
 
 def _plan(source: Source, options: Options) -> list[Split]:
     try:
-        return source.plan(options.split_bytes, options.mappers)
+        splits = source.plan(options.split_bytes, options.map_cores)
+        # A cluster's split size follows from the input's size, which only a first plan can tell.
+        split_bytes = options.split_bytes_of(sum(split.size_bytes for split in splits))
+        if split_bytes != options.split_bytes:
+            return source.plan(split_bytes, options.map_cores)
+        return splits
     except AmrError:
         raise
     except Exception as error:

@@ -18,7 +18,7 @@ from amr.model.checks import name_of
 from amr.model.errors import AmrError, OutputError, UsageError
 from amr.model.hooks import refuse_async, run_hook
 from amr.model.job import Job
-from amr.model.settings.options import Options
+from amr.model.settings.options import SPLITS_PER_CORE, Options
 from amr.model.stores import Sink
 
 
@@ -54,6 +54,7 @@ class Outputs:
 
     def __init__(self, plan: Sequence[tuple[Job, Options]]) -> None:
         self._jobs = [job for job, _ in plan]
+        self._options = [options for _, options in plan]
         self._last = len(plan) - 1
         self._all = []
         for number in (*range(1, len(plan)), 0):
@@ -79,7 +80,11 @@ class Outputs:
         sinks = tuple(output.sink for output in self._own(stage))
         if stage == self._last and len(sinks) == 1:
             return sinks[0]
-        return SpoolSink(scratch, stage, sinks)
+        least_splits = 1
+        if stage < self._last and (following := self._options[stage + 1]).cluster:
+            parts = self._options[stage].reducers or following.map_cores
+            least_splits = -(-SPLITS_PER_CORE * following.map_cores // parts)
+        return SpoolSink(scratch, stage, sinks, least_splits)
 
     async def finish(self, stage: int, receipts: Sequence[object], report_json: str) -> None:
         """Commit the outputs of a stage, given the receipts of its `sink`."""

@@ -11,7 +11,8 @@ import aiofiles.threadpool
 
 from amr.caller.relay import relaying
 from amr.caller.task_state import TaskState
-from amr.engine.executor import Executor, Planner
+from amr.cluster.topology import MOST_FLOWS
+from amr.engine.executor import Emit, Executor, Planner, Watcher
 from amr.engine.inputs import Feed, open_input
 from amr.engine.outputs import Outputs
 from amr.engine.result import Result
@@ -21,6 +22,8 @@ from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.records.pickling import shipped_classes
 from amr.report.figures import build_report
+from amr.report.measurements import Measurements
+from amr.schedule.tasks import Task
 from amr.tasks.shuffle.partitioner_names import check_partition
 from amr.tasks.stage import Stage, Step
 
@@ -64,15 +67,21 @@ def _overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, A
     return {name: value for name, value in below.items() if name not in hidden} | dict(above)
 
 
-def check_links(plan: Plan) -> None:
-    """Refuse a network that names a host which no job of the chain has."""
-    hosts = dict.fromkeys(host for _, options in plan if options.links for host in options.hosts)
-    for _, options in plan:
+def check_links(stages: Sequence[Options]) -> None:
+    """Refuse too many flows, and a network that names a host which no job of the chain has."""
+    hosts = dict.fromkeys(host for options in stages if options.links for host in options.hosts)
+    for options in stages:
+        senders, reducers = options.mappers, options.reducers
+        if options.clock == "virtual" and senders * reducers > MOST_FLOWS:
+            raise UsageError(
+                f"{senders:,} hosts that each send to {reducers:,} reducers are past the limit of "
+                f"{MOST_FLOWS:,} flows. Give reducers={MOST_FLOWS // senders} or fewer."
+            )
         if network := options.links:
             network.check_hosts(hosts)
 
 
-async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
+async def run_plan(executor: Executor, plan: Plan, source: object, emit: Emit | None) -> Result:
     """Run the stages, and publish the output only if all of them succeed."""
     began_s = time.monotonic()
     outputs = Outputs(plan)
@@ -83,28 +92,31 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
         stack.push_async_callback(outputs.abort)
         executor.watch(await outputs.begin(feed.paths))
 
-        measured, trace = [], []
+        measured: list[Measurements] = []
+        trace: list[Step] = []
         receipts: list[Any] = []
         classes: tuple[type, ...] = ()
         for number, (job, options) in enumerate(plan):
             if number:
-                feed = Feed(
-                    SpoolSource(), splits_of(receipts, options.split_bytes, options.map_cores)
-                )
+                feed = Feed(SpoolSource(), splits_of(receipts, options))
             is_last, output = number == len(plan) - 1, outputs.of(number)
             sink = outputs.sink(number, executor.scratch)
             stage = Stage(job, feed.source, sink, replace(options, output=None), executor.scratch)
             stage = replace(stage, earlier_classes=classes, caller=TaskState(number))
+            watcher = Watcher(emit, number, sum(one.total_s for one in measured))
+            stage_began_s = time.monotonic()
             with outputs.naming(number):
                 if isinstance(job.map, Planner):
                     stage = await job.map.plan(stage, feed)
                 if stage.needs_sample:
                     await feed.draw_all()
                 async with relaying(executor.scratch):
-                    outcome = await executor.run_stage(stage, feed, number)
+                    outcome = await executor.run_stage(stage, feed, watcher)
+            wall_s = time.monotonic() - stage_began_s
             receipts = [receipt for _, receipt in sorted(outcome.tally.receipts.items())]
-            measured.append(outcome.measurements(job, replace(stage.options, output=output)))
-            trace += sorted(outcome.tally.trace, key=_task_order)
+            options = replace(stage.options, output=output)
+            measured.append(outcome.measurements(stage, options, wall_s))
+            trace += sorted(outcome.tally.trace, key=lambda step: Task.named(step.task))
             if is_last:
                 executor.check_finished()
                 pairs = await _load(receipts) if output is None else []
@@ -116,11 +128,6 @@ async def run_plan(executor: Executor, plan: Plan, source: Any) -> Result:
                 with outputs.naming(number):
                     await outputs.finish(number, receipts, await asyncio.to_thread(report.to_json))
         return Result(pairs if output is None else output.read_back(), report, trace)
-
-
-def _task_order(step: Step) -> tuple[str, int]:
-    kind, _, number = step.task.partition("-")
-    return kind, int(number)
 
 
 async def _load(parts: Sequence[Written]) -> list[tuple[Any, Any]]:

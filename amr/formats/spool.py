@@ -11,10 +11,12 @@ from amr.formats.tables.stored import column_in, pairs_in, stored
 from amr.model.columns import Pairs
 from amr.model.context import beat
 from amr.model.errors import writing_to
+from amr.model.settings.options import Options
 from amr.model.stores import BlockSink, Chunk, Sink, Source, Split, numbered
 from amr.records.pickling import pack, unpack
 
 SPLIT_BYTES = 1 << 20
+_LEAST_BLOCK_PAIRS = 16
 
 
 class Spooled(NamedTuple):
@@ -69,10 +71,10 @@ class SpoolSource(Source):
                 first += len(records)
 
 
-def splits_of(parts: Sequence[Written], split_bytes: int | None, mappers: int) -> list[Split]:
+def splits_of(parts: Sequence[Written], options: Options) -> list[Split]:
     """Return splits over the parts that an earlier job of a chain wrote."""
     total_bytes = sum(sum(part.block_bytes) for part in parts)
-    split_bytes = split_size(split_bytes, total_bytes, mappers)
+    split_bytes = split_size(options.split_bytes_of(total_bytes), total_bytes, options.map_cores)
     splits = []
     for path, part, block_bytes, block_pairs, _ in parts:
         offsets, firsts = [0, *accumulate(block_bytes)], list(accumulate(block_pairs, initial=1))
@@ -96,11 +98,13 @@ class SpoolSink(BlockSink):
     stage: int
     copies: tuple[Sink, ...] = ()
     """Outputs that are given each part too."""
+    least_splits: int = 1
+    """How many splits the next job may want of each part, which it can cut only between blocks."""
     takes_pickles = True
 
     def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Written, int]:
         written = Written(os.path.join(self.folder, f"{self.stage}-{part}-{attempt}"), part, [], [])
-        for block in blocks:
+        for block in _finer(blocks, self.least_splits) if self.least_splits > 1 else blocks:
             packed = pack((stored(block.keys), stored(block.values)))
             with writing_to(self.folder), open(written.path, "ab") as file:
                 file.write(packed)
@@ -112,6 +116,16 @@ class SpoolSink(BlockSink):
 
     def commit(self, receipts: Sequence[Any]) -> None:
         """Nothing to publish: the driver reads the files that the receipts name."""
+
+
+def _finer(blocks: Iterable[Pairs], splits: int) -> Iterator[Pairs]:
+    """Cut blocks so that none is more than a quarter of a split, however soon the part ends."""
+    pairs = 0
+    for block in blocks:
+        pairs += len(block)
+        step = max(pairs // (4 * splits), _LEAST_BLOCK_PAIRS)
+        for start in range(0, len(block), step):
+            yield Pairs(block.keys[start : start + step], block.values[start : start + step])
 
 
 def _reread(written: Written) -> Iterator[Pairs]:

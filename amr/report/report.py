@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from amr.model.errors import InputError
 from amr.model.urls import is_url, shown
+from amr.report.format_1 import upgraded
 from amr.report.html.viewable import Viewable
 from amr.report.saving import FilePath, save
 from amr.report.shape import FORMAT, first_flaw
@@ -15,7 +16,7 @@ from amr.report.text.summary import summarize
 from amr.report.text.tables import report_text
 
 # The long lists. A lone stage has the same ones as the run, so a file holds them once.
-_SHARED = ("traffic", "attempts", "skipped")
+_SHARED = ("traffic", "attempts", "skipped", "links")
 _HINT = "Give an output folder, its _report.json, or a file saved with --report or to_json()."
 
 
@@ -35,7 +36,7 @@ class Report(Mapping[str, Any], Viewable):
         return len(self._fields)
 
     def __str__(self) -> str:
-        return report_text(self)
+        return report_text(upgraded(self))
 
     def __repr__(self) -> str:
         return f"<amr.Report: {self['seconds']['total']:.3g} s, bottleneck {self['bottleneck']}>"
@@ -43,7 +44,7 @@ class Report(Mapping[str, Any], Viewable):
     @property
     def summary(self) -> str:
         """Two or three sentences that name the bottleneck and the option to try."""
-        return summarize(self)
+        return summarize(upgraded(self))
 
     def to_dict(self) -> dict[str, Any]:
         """Return a copy of every field, made of JSON's types only."""
@@ -59,7 +60,7 @@ class Report(Mapping[str, Any], Viewable):
     def _page(self, whole: bool) -> str:
         from amr.report.html.run_page import run_page
 
-        return run_page(self, whole)
+        return run_page(upgraded(self), whole)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
@@ -77,14 +78,14 @@ class Report(Mapping[str, Any], Viewable):
             raise InputError(f"{file} is not JSON ({error}). {_HINT}") from None
         if not isinstance(fields, dict) or "format" not in fields:
             raise InputError(f"{file} is not the report of a run. {_HINT}")
-        if fields["format"] != FORMAT:
+        if type(fields["format"]) is not int or not 1 <= fields["format"] <= FORMAT:
             raise InputError(
-                f"{file} has report format {fields['format']!r:.20}, and this amr reads format "
-                f"{FORMAT}. Open it with the version of amr that wrote it."
+                f"{file} has report format {fields['format']!r:.20}, and this amr reads formats "
+                f"1 to {FORMAT}. Open it with the version of amr that wrote it."
             )
         match fields.get("stages"):
             case [dict() as stage]:
-                stage |= {name: fields.get(name) for name in _SHARED}
+                stage |= {name: fields[name] for name in _SHARED if name in fields}
         if flaw := first_flaw(fields):
             raise InputError(f"{file} is damaged: {flaw}. Run the job again for a new report.")
         return cls(fields)

@@ -1,10 +1,10 @@
 """How unevenly the reducers were loaded, and how evenly they could have been."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from amr.report.measurements import Measurements
 from amr.report.plain import json_key
+from amr.report.shape import Fields
 
 _HOT_KEYS = 10
 
@@ -28,7 +28,15 @@ def floor(largest_groups: Iterable[int], records: int, reducers: int) -> float:
     return min(least, records) * reducers / records
 
 
-def skew_figures(stage: Measurements) -> dict[str, Any]:
+def other_imbalances(reducers: Sequence[Fields]) -> dict[str, float]:
+    """Return the imbalance of the reducers' wire bytes and of their CPU time."""
+    return {
+        "imbalance_bytes": imbalance([reducer["wire_bytes"] for reducer in reducers]),
+        "imbalance_cpu": imbalance([reducer["cpu_seconds"] for reducer in reducers]),
+    }
+
+
+def skew_figures(stage: Measurements, reducers: Sequence[Fields]) -> Fields:
     """Return the `skew` field of a stage's report."""
     received = [load.records for load in stage.partitions]
     emitted = [load.records_before_combine for load in stage.partitions]
@@ -36,6 +44,7 @@ def skew_figures(stage: Measurements) -> dict[str, Any]:
     return {
         "imbalance": imbalance(received),
         "imbalance_before_combine": imbalance(emitted),
+        **other_imbalances(reducers),
         "floor": floor(groups, sum(received), len(received)),
         "floor_before_combine": floor((n for _, n in stage.hot_keys), sum(emitted), len(emitted)),
         "largest_group": int(max(groups, default=0)),

@@ -1,30 +1,41 @@
 """The events that the schedule takes, and the commands that it gives."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from amr.cluster.layout import HostId
 from amr.model.errors import AmrError
+from amr.schedule.tasks import Task, Try
 
 
-class Task(NamedTuple):
-    """One try, counted from 1, at a "sample", "map", "merge" or "reduce" task."""
+@dataclass(frozen=True)
+class Assign:
+    """Give one core of a host some tries to run as part of an attempt, and end that if `close`."""
 
-    kind: str
-    index: int  # type: ignore[assignment]
+    host: HostId
     attempt: int
+    tries: tuple[Try, ...]
+    close: bool
+    inputs: tuple[int, ...] = field(default=(), repr=False, compare=False)
+    """The attempts whose segments a task after the map reads."""
+    is_backup: bool = False
 
-    @property
-    def name(self) -> str:
-        """The name that users see, such as "map-3"."""
-        return f"{self.kind}-{self.index}"
+
+class Output(NamedTuple):
+    """What a closed attempt made."""
+
+    segments: Mapping[int, int]
+    """How many segments it has sent for each partition."""
+    result: object = None
+    """The executor's own. It comes back in `Commit`."""
 
 
 @dataclass(frozen=True)
 class SplitsAdded:
     """There are more splits, of these sizes in bytes."""
 
-    sizes: Sequence[int]
+    sizes: Sequence[int] = field(repr=False)
     last: bool
 
 
@@ -34,73 +45,86 @@ class InputStalled:
 
 
 @dataclass(frozen=True)
-class Ready:
-    """A worker can take more work, though its segments may still be on their way."""
+class Finished:
+    """An order's core is free again. If it closed its attempt, segments may still be under way."""
 
-    worker: str
+    order: Assign
+    output: Output | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
-class Finished:
-    """All that an attempt made is stored."""
+class Delivered:
+    """Segments are stored, each given by its attempt and its partition."""
 
-    worker: str
-    attempt: int
+    segments: Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Lost:
     """A worker died, stalled, or raised an `error` that may be tried again."""
 
-    worker: str
+    host: HostId
     reason: str
-    running: str | None = None
-    """The last task that it started."""
+    running: tuple[Task, ...] = ()
+    """The task that each core last started."""
     error: AmrError | None = None
+    attempt: int | None = None
+    """Set if only this attempt is lost, and the host goes on."""
+
+
+@dataclass(frozen=True)
+class Tick:
+    """The time that `Wake` asked for has come."""
 
 
 @dataclass(frozen=True)
 class Spawn:
-    """Start a process for a worker."""
+    """Start a host's worker."""
 
-    worker: str
+    host: HostId
 
 
 @dataclass(frozen=True)
 class Stop:
-    """Kill a worker's process, and hear no more from it."""
+    """End a host's worker, which has nothing left to do."""
 
-    worker: str
+    host: HostId
 
 
 @dataclass(frozen=True)
-class Assign:
-    """Add tasks to an attempt, and end it if `close`. A reducer may read the attempts `inputs`."""
+class Cancel:
+    """Stop an order whose output is no longer wanted. Answer with `Finished` or `Lost`."""
 
-    worker: str
-    attempt: int
-    tasks: tuple[Task, ...]
-    close: bool
-    inputs: tuple[int, ...] = ()
+    order: Assign
 
 
 @dataclass(frozen=True)
 class Commit:
-    """Count an attempt."""
+    """Count an attempt. `tries` are those that count, in the order in which they were given."""
 
-    worker: str
+    host: HostId
     attempt: int
-    tasks: tuple[Task, ...]
+    tries: tuple[Try, ...]
+    result: object = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class Discard:
-    """Note that a task failed, and took finished but uncommitted ones with it."""
+    """These tries will never count: some `failed`, and the `others` share their fate."""
 
-    worker: str
-    culprit: Task
-    others: tuple[Task, ...]
+    host: HostId
+    failed: tuple[Try, ...]
+    others: tuple[Try, ...]
     reason: str
+    attempt: int | None = None
+    """Set if a whole attempt is given up, whose segments then need not be delivered."""
+
+
+@dataclass(frozen=True)
+class Wake:
+    """Send `Tick` at this time."""
+
+    at_s: float
 
 
 @dataclass(frozen=True)
@@ -116,5 +140,5 @@ class Succeed:
     """End the stage: every task has committed."""
 
 
-Event = SplitsAdded | InputStalled | Ready | Finished | Lost
-Command = Spawn | Stop | Assign | Commit | Discard | GiveUp | Succeed
+Event = SplitsAdded | InputStalled | Finished | Delivered | Lost | Tick
+Command = Spawn | Stop | Assign | Cancel | Commit | Discard | Wake | GiveUp | Succeed

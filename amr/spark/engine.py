@@ -15,15 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from amr.caller.relay import replay
+from amr.cluster.layout import Layout
 from amr.engine.base import BaseEngine
-from amr.engine.executor import Emit, Executor, Outcome, shipped
+from amr.engine.executor import Executor, Outcome, Watcher, shipped
 from amr.engine.inputs import Feed, drawn_file
 from amr.engine.pipeline import Plan
 from amr.engine.threads import to_the_end
 from amr.formats.spool import SpoolSink
 from amr.model.errors import UsageError, WorkerLost, writing_to
 from amr.model.events import Progress, TaskCommitted
-from amr.model.settings.options import MOST_WORKERS
+from amr.model.settings.options import MOST_WORKERS, Options
 from amr.model.stores import Split
 from amr.records.pickling import pack_input, unpack
 from amr.spark.jobs import collect
@@ -45,10 +46,8 @@ class SparkEngine(BaseEngine):
     parallelism. Other keyword arguments are the defaults of its runs.
     """
 
-    refused_options = (
-        *("cluster", "clock", "network"),
-        *("faults", "max_attempts", "retry_on", "task_timeout"),
-    )
+    def _refused_options(self, options: Options) -> tuple[str, ...]:
+        return "cluster", "clock", "network", "faults", "max_attempts", "retry_on", "task_timeout"
 
     def __init__(self, session: Any, **defaults: Any) -> None:
         try:
@@ -63,10 +62,10 @@ class SparkEngine(BaseEngine):
         super().__init__(**{"mappers": workers, "reducers": workers, **defaults})
 
     @asynccontextmanager
-    async def _executor(self, plan: Plan, emit: Emit | None) -> AsyncIterator[Executor]:
+    async def _executor(self, plan: Plan) -> AsyncIterator[Executor]:
         with writing_to(tempfile.gettempdir()):
             scratch = tempfile.mkdtemp(prefix="amr-")
-        executor = _SparkExecutor(self._context, scratch, len(plan), emit)
+        executor = _SparkExecutor(self._context, scratch, len(plan))
         try:
             yield executor
         finally:
@@ -74,12 +73,10 @@ class SparkEngine(BaseEngine):
 
 
 class _SparkExecutor(Executor):
-    def __init__(self, context: Any, scratch: str, stages: int, emit: Emit | None) -> None:
+    def __init__(self, context: Any, scratch: str, stages: int) -> None:
         self.scratch = scratch
         self._context = context
         self._stages = stages
-        self._emit = emit
-        self._began_s = time.time()
         self._kept: list[Any] = []
         """The output of each earlier job of a chain, on the executors' disks."""
         self._homes: dict[str, int] = {}
@@ -99,7 +96,7 @@ class _SparkExecutor(Executor):
             with suppress(Exception):  # The session may have stopped.
                 rdd.unpersist()
 
-    async def run_stage(self, stage: Stage, feed: Feed, number: int) -> Outcome:
+    async def run_stage(self, stage: Stage, feed: Feed, watcher: Watcher) -> Outcome:
         began_s = time.time()
         await feed.draw_all()
         path = [os.path.abspath(entry) for entry in sys.path]
@@ -111,15 +108,17 @@ class _SparkExecutor(Executor):
             )
             [(_, note)] = await collect(sample)
             setting = setting._replace(partitioner=note.account)
-        keeps = number < self._stages - 1
+        keeps = watcher.stage_number < self._stages - 1
         results = await asyncio.to_thread(self._results, inputs, stage, setting, keeps)
-        records = await collect(results, self._emit and partial(self._progress, stage, number))
+        records = await collect(
+            results, watcher.emit and partial(_progress, stage, watcher, began_s)
+        )
         outcome = await asyncio.to_thread(self._outcome, stage, records, keeps)
         outcome.total_s = time.time() - began_s
         for done in outcome.attempts:
-            if self._emit and done.outcome == "committed":
-                time_s = began_s - self._began_s + done.end
-                self._emit(TaskCommitted(done.task, done.attempt, done.worker, time_s))
+            if watcher.emit and done.ending == "committed":
+                (task, nth), name = done.tried, outcome.layout.names[done.host]
+                watcher.emit(TaskCommitted(task.name, nth, name, watcher.began_s + done.span.end_s))
         return outcome
 
     def _inputs(self, splits: Sequence[Split], mappers: int) -> Any:
@@ -152,7 +151,7 @@ class _SparkExecutor(Executor):
         replay(line for account in accounts for line in account.relayed.splitlines())
         _check_flows(accounts, self._stored)
         self._stored = dict(chain.from_iterable(account.stored.items() for account in accounts))
-        outcome = Outcome()
+        outcome = Outcome(Layout.of(stage.options))
         for account in accounts:
             outcome.commit(account.tally, stage.options)
             outcome.attempts += account.attempts
@@ -173,15 +172,25 @@ class _SparkExecutor(Executor):
             }
         return outcome
 
-    def _progress(self, stage: Stage, number: int, infos: list[Any]) -> None:
-        reducers = stage.options.reducers
-        own = 1 + bool(reducers) + stage.merges
-        if self._emit and len(infos) >= own:
-            maps, reduced = infos[-own], infos[-1].numCompletedTasks if reducers else 0
-            mapped = maps.numCompletedTasks, maps.numTasks, 0, None
-            self._emit(
-                Progress(number, *mapped, 0, 0, reduced, reducers, time.time() - self._began_s)
+
+def _progress(stage: Stage, watcher: Watcher, began_s: float, infos: list[Any]) -> None:
+    reducers = stage.options.reducers
+    own = 1 + bool(reducers) + stage.merges
+    if watcher.emit and len(infos) >= own:
+        watcher.emit(
+            Progress(
+                stage=watcher.stage_number,
+                splits_done=infos[-own].numCompletedTasks,
+                splits_total=infos[-own].numTasks,
+                input_bytes=0,
+                input_bytes_total=None,
+                offered_bytes=0,
+                wire_bytes=0,
+                reducers_done=infos[-1].numCompletedTasks if reducers else 0,
+                reducers_total=reducers,
+                time_s=watcher.began_s + time.time() - began_s,
             )
+        )
 
 
 def _tasks(rdd: Any, work: Callable[[Attempt, Iterable[Any]], None], setting: Setting) -> Any:
@@ -221,7 +230,7 @@ def _check_flows(accounts: list[Account], stored: dict[str, int]) -> None:
     sent = {flow: total for account in accounts for flow, total in account.sent.items()}
     received = {flow: total for account in accounts for flow, total in account.received.items()}
     loaded = {part: total for account in accounts for part, total in account.loaded.items()}
-    changed = [task for (task, _), _ in sent.items() ^ received.items()]
+    changed = [task.name for (task, _), _ in sent.items() ^ received.items()]
     changed += [
         f"the task of {part}" for part, total in stored.items() if loaded.get(part) != total
     ]

@@ -4,13 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from amr.cluster.layout import HostId
 from amr.engine.inputs import drawn_file
 from amr.formats.spool import Spooled
 from amr.model.stores import Split
 from amr.report.measurements import AttemptRecord, TransferRecord
+from amr.schedule.tasks import Task
 from amr.tasks.stage import Tally
 
-Flow = tuple[str, str]
+Flow = tuple[Task, Task]
 """A task that sends, and one that receives."""
 
 
@@ -40,10 +42,9 @@ class Piece(NamedTuple):
 class Parcel(NamedTuple):
     """A sealed segment in Spark's shuffle."""
 
-    task: str
-    worker: str
+    task: Task
+    host: HostId
     offered_s: float
-    sender_cpu_s: float
     frame: bytes
 
 
@@ -51,6 +52,9 @@ class Note(NamedTuple):
     """A pickled `Account`. It travels with its attempt's output, so it counts if that does."""
 
     account: bytes
+
+
+Record = Work | Piece | Parcel | Note
 
 
 @dataclass

@@ -11,22 +11,24 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 from amr.caller.relay import calls_in
+from amr.cluster.layout import HostId, Layout
 from amr.formats.spool import SpoolSink
 from amr.model.columns import Pairs
-from amr.model.context import Pulse
 from amr.model.errors import writing_to
 from amr.model.stores import Sink, Split
 from amr.records.frames import PREFIX_BYTES, FrameFile, Header, unseal
 from amr.records.pickling import pack, receive, release, unpack
-from amr.report.measurements import AttemptRecord, TransferRecord
+from amr.report.measurements import AttemptRecord, Reading, Span, TransferRecord
+from amr.schedule.tasks import Kind, Task, Try
 from amr.spark.failures import failing_for_spark
-from amr.spark.records import Account, Note, Parcel, Piece, Setting, Work, moved
+from amr.spark.records import Account, Flow, Note, Parcel, Piece, Record, Setting, Work, moved
+from amr.tasks.orders import RUN_NUMBERS, Done, Order
 
 _PIECE_BYTES = 1 << 20
 
@@ -53,83 +55,51 @@ class Attempt:
     def __init__(self, setting: Setting, folder: str, frames: FrameFile) -> None:
         from pyspark import TaskContext
 
-        from amr.tasks.shuffle.partition import unplanned_partitioner
+        from amr.tasks.runner import AttemptRunner
 
         context = TaskContext.get()
         self._index, self._try = context.partitionId(), context.attemptNumber() + 1
-        self._began_s, self._cpu_s = setting.began_s, time.process_time()
-        self._folder, self._frames, self._pulse = folder, frames, Pulse()
+        self._setting, self._folder, self._frames = setting, folder, frames
         stage = receive(setting.shipped_stage, folder)
         self._spools = isinstance(stage.sink, SpoolSink)
         sink = replace(stage.sink, folder=folder) if self._spools else stage.sink
         self._stage = replace(
             stage, sink=_Renumbered(sink, context.taskAttemptId() + 1), scratch=folder
         )
-        self._partitioner = (
-            unpack(setting.partitioner)
-            if setting.partitioner
-            else unplanned_partitioner(stage.options)
-        )
+        self._layout = Layout.of(stage.options)
+        self._runner = AttemptRunner(self._stage, RUN_NUMBERS[0], self._send, clock=self._clock)
         self._account = Account(spark_partition=self._index)
+        self._inbox: list[tuple[Header, tuple[int, int]]] = []
         self._outbox: list[tuple[int, Parcel, tuple[int, int]]] = []
         self._notes: list[Note] = []
-        self._task = self._worker = self._next = ""
+        self._task = Task(Kind.SAMPLE, 0)
+        self._host = HostId(self._index % stage.options.mappers)
 
-    def sample(self, records: Iterable[Any]) -> None:
+    def sample(self, records: Iterable[Record]) -> None:
         """Plan the partitioner, which goes out as a note."""
-        from amr.tasks.shuffle.sampling import plan_partitioner
-
         splits = [split for _, split in self._unpack(records)]
-        self._notes.append(Note(pack(plan_partitioner(self._stage, splits, self._pulse))))
+        self._notes.append(Note(self._run([self._task], splits).partitioner or b""))
 
-    def map(self, records: Iterable[Any]) -> None:
+    def map(self, records: Iterable[Record]) -> None:
         """Map some neighbouring splits."""
-        from amr.tasks.map.attempt import MapAttempt
+        if numbered := self._unpack(records):
+            tasks = [Task(Kind.MAP, number) for number, _ in numbered]
+            self._task = tasks[0]
+            self._record(self._run(tasks, [split for _, split in numbered]))
 
-        options = self._stage.options
-        if not (splits := self._unpack(records)):
-            return
-        self._next = "merge" if self._stage.merges else "reduce"
-        first = splits[0][0]
-        with self._timed(f"map-{first}", f"mapper-{self._index % options.mappers}"):
-            # The header leaves out Spark's attempt, so that a second one gives the same bytes.
-            header = Header(0, first, self._index)
-            mapping = MapAttempt(self._stage, self._partitioner, header, self._send, self._pulse)
-            for index, split in splits:
-                mapping.run(index, self._try, split)
-            self._account.tally = mapping.close()
-
-    def merge(self, records: Iterable[Any]) -> None:
+    def merge(self, records: Iterable[tuple[int, Record]]) -> None:
         """Combine this partition's share of the hot keys, and pass the other segments on."""
-        from amr.tasks.reduce.attempt import run_merge
+        self._receive(Kind.MERGE, records)
+        for frame in self._segments(self._task, False):
+            self._send(0, self._index, frame)
+        self._record(self._run([self._task]))
 
-        self._next = "reduce"
-        with self._timed(f"merge-{self._index}", f"reducer-{self._index}"):
-            inbox = self._receive(records)
-            for header, place in inbox:
-                if not header.shared:
-                    self._send(self._index, self._frames.read(place))
-            self._account.tally = run_merge(
-                self._stage,
-                self._partitioner,
-                (self._index, self._try),
-                (self._frames.read(place) for header, place in inbox if header.shared),
-                Header(1, self._index, self._index),
-                self._send,
-                self._pulse,
-            )
-
-    def reduce(self, records: Iterable[Any]) -> None:
+    def reduce(self, records: Iterable[tuple[int, Record]]) -> None:
         """Reduce this partition."""
-        from amr.tasks.reduce.attempt import run_reduce
+        self._receive(Kind.REDUCE, records)
+        self._record(self._run([self._task]))
 
-        with self._timed(f"reduce-{self._index}", f"reducer-{self._index}"):
-            segments = (self._frames.read(place) for _, place in self._receive(records))
-            self._account.tally = run_reduce(
-                self._stage, self._index, self._try, segments, self._pulse
-            )
-
-    def output(self) -> Iterator[tuple[int, Any]]:
+    def output(self) -> Iterator[tuple[int, Record]]:
         """Yield segments, or the parts that stay in Spark, and then the accounts."""
         home = self._index % max(self._stage.options.reducers, 1)
         for partition, parcel, place in self._outbox:
@@ -147,7 +117,7 @@ class Attempt:
             self._notes.append(Note(pack(self._account)))
         yield from ((home, note) for note in self._notes)
 
-    def _unpack(self, records: Iterable[Any]) -> list[tuple[int, Split]]:
+    def _unpack(self, records: Iterable[Record]) -> list[tuple[int, Split]]:
         folder, splits = os.path.join(self._folder, "input"), []
         os.mkdir(folder)
         for record in records:
@@ -159,53 +129,64 @@ class Attempt:
                 self._account.loaded[record.name] += xxh3_64_intdigest(record.data)
         return [(index, moved(split, folder)) for index, split in splits]
 
-    def _receive(self, records: Iterable[Any]) -> list[tuple[Header, tuple[int, int]]]:
-        """Save the segments, which come in any order, and return their places in input order."""
-        inbox, account = [], self._account
-        transfers: dict[str, TransferRecord] = {}
+    def _receive(self, kind: Kind, records: Iterable[tuple[int, Record]]) -> None:
+        """Save the segments, which come in any order."""
+        self._task, self._host = Task(kind, self._index), self._layout.homes[self._index]
+        transfers: dict[Task, TransferRecord] = {}
         for _, record in records:
             if isinstance(record, Note):
                 self._notes.append(record)
-                continue
-            task, worker, offered_s, cpu_s, frame = record
-            with writing_to(self._folder):
-                inbox.append((unseal(frame)[0], self._frames.append(frame)))
-            _add_checksum(account.received, (task, self._task), frame)
-            # One record for each sending task keeps what goes to the driver small.
-            size_bytes, before = len(frame), transfers.get(task)
-            if before:
-                size_bytes, offered_s = size_bytes + before.size_bytes, before.offered_s
-            now_s = max(self._now_s(), offered_s)
-            transfers[task] = TransferRecord(
-                worker, self._worker, size_bytes, offered_s, offered_s, now_s, cpu_s
-            )
-        account.transfers += transfers.values()
-        return sorted(inbox)
+            elif isinstance(record, Parcel):
+                task, host, offered_s, frame = record
+                with writing_to(self._folder):
+                    self._inbox.append((unseal(frame)[0], self._frames.append(frame)))
+                _add_checksum(self._account.received, (task, self._task), frame)
+                # One record for each sending task keeps what goes to the driver small.
+                size_bytes = len(frame)
+                if before := transfers.get(task):
+                    size_bytes, offered_s = size_bytes + before.size_bytes, before.offered_s
+                times_s = offered_s, offered_s, max(self._clock().now_s, offered_s)
+                transfers[task] = TransferRecord(
+                    task.kind, host, self._host, self._index, size_bytes, *times_s
+                )
+        self._account.transfers += transfers.values()
+        self._inbox.sort()
 
-    def _send(self, partition: int, frame: bytes) -> None:
-        parcel = Parcel(
-            self._task, self._worker, self._now_s(), time.process_time() - self._cpu_s, b""
-        )
-        with writing_to(self._folder):
-            self._outbox.append((partition, parcel, self._frames.append(frame)))
-        _add_checksum(self._account.sent, (self._task, f"{self._next}-{partition}"), frame)
+    def _segments(self, _: Task, shared: bool) -> Iterator[bytes]:
+        return (self._frames.read(place) for head, place in self._inbox if head.shared == shared)
 
-    @contextmanager
-    def _timed(self, task: str, worker: str) -> Iterator[None]:
-        self._task, self._worker = task, worker
-        start_s, self._cpu_s = self._now_s(), time.process_time()
-        yield
-        cpu_s = time.process_time() - self._cpu_s
+    def _run(self, tasks: Sequence[Task], splits: Sequence[Split] = ()) -> Done:
+        # The number leaves out Spark's attempt, so that a second one gives the same bytes.
+        number = 2 * self._index + (self._task.kind is Kind.MERGE)
+        tries = tuple(Try(task, self._try) for task in tasks)
+        order = Order(number, tries, True, splits, self._setting.partitioner)
+        done = self._runner.obey(order, self._segments)
+        assert done is not None
+        return done
+
+    def _record(self, done: Done) -> None:
+        """Spark runs a map task's splits as one, so the first of them stands for all."""
+        span = reduce(Span.then, filter(None, [*done.spans.values(), done.closing]))
+        no_time = Span(span.start_s, span.start_s)
+        self._account.tally = done.tally
         self._account.attempts += [
             *(
-                AttemptRecord(task, n, worker, start_s, start_s, "failed")
-                for n in range(1, self._try)
+                AttemptRecord(Try(self._task, nth), self._host, no_time, "failed")
+                for nth in range(1, self._try)
             ),
-            AttemptRecord(task, self._try, worker, start_s, self._now_s(), "committed", cpu_s),
+            AttemptRecord(Try(self._task, self._try), self._host, span, "committed"),
         ]
 
-    def _now_s(self) -> float:
-        return max(0.0, time.time() - self._began_s)
+    def _send(self, _: int, partition: int, frame: bytes) -> None:
+        parcel = Parcel(self._task, self._host, self._clock().now_s, b"")
+        with writing_to(self._folder):
+            self._outbox.append((partition, parcel, self._frames.append(frame)))
+        is_merged = self._stage.merges and self._task.kind is Kind.MAP
+        receiver = Task(Kind.MERGE if is_merged else Kind.REDUCE, partition)
+        _add_checksum(self._account.sent, (self._task, receiver), frame)
+
+    def _clock(self) -> Reading:
+        return Reading(max(0.0, time.time() - self._setting.began_s), time.process_time())
 
 
 @dataclass(frozen=True)
@@ -225,7 +206,7 @@ class _Renumbered(Sink):
         self.sink.commit(receipts)
 
 
-def _add_checksum(sums: dict[tuple[str, str], int], flow: tuple[str, str], frame: bytes) -> None:
+def _add_checksum(sums: dict[Flow, int], flow: Flow, frame: bytes) -> None:
     sums[flow] = sums.get(flow, 0) + int.from_bytes(frame[:PREFIX_BYTES])
 
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from amr.caller.task_state import TaskState
+from amr.cluster.topology import Topology
 from amr.model.batches import ColumnTypes
 from amr.model.context import Context, Pulse, Scope
 from amr.model.job import Job
@@ -53,6 +54,14 @@ class Stage:
     broadcast_bytes: int = 0
     """What must reach each mapping host before its first map task, as it is on the wire."""
     caller: TaskState = field(default_factory=TaskState, compare=False)
+
+    @cached_property
+    def link_bytes_per_s(self) -> float | None:
+        """The least that a host gets on any link of its way when all send. None at full speed."""
+        network = self.options.links
+        return (
+            Topology(network, self.options.hosts).slowest_share_bytes_per_s() if network else None
+        )
 
     @cached_property
     def combines(self) -> bool:

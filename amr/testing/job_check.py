@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from amr.engine.executor import shipped
+from amr.engine.executor import Watcher, shipped
 from amr.engine.pipeline import resolve
-from amr.executors.inline.executor import Rehearsal
+from amr.executors.inline.executor import InlineStage
 from amr.model.aggregators import Aggregator
 from amr.model.checks import name_of
 from amr.model.context import Context, Pulse, Scope, entered
@@ -169,13 +169,5 @@ def _laid_out(setting: Setting, specimens: Sequence[Specimen]) -> list[list[Spec
 
 
 def _run(stage: Stage, splits: Sequence[Split]) -> list[list[tuple[Any, Any]]]:
-    with Rehearsal(stage, Pulse()) as rehearsal:
-        if stage.needs_sample:
-            rehearsal.sample(splits)
-        for index, split in enumerate(splits):
-            rehearsal.map(index, split)
-        rehearsal.end_maps()
-        for work in rehearsal.after_maps().values():
-            for partition in range(stage.options.reducers):
-                work(partition)
-    return [part for _, part in sorted(rehearsal.outcome.tally.receipts.items())]
+    receipts = InlineStage(stage, Watcher(), Pulse()).run_now(splits).tally.receipts
+    return [part for _, part in sorted(receipts.items())]

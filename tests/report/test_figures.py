@@ -11,9 +11,10 @@ from amr.model.job import Job
 from amr.model.settings.network import Network
 from amr.model.settings.options import Options
 from amr.report import timing
-from amr.report.measurements import COUNTERS, AttemptRecord, Measurements, TransferRecord
+from amr.report.measurements import COUNTERS, Span, TransferRecord
 from amr.report.skew import floor, imbalance
-from tests.support.measured import measured, report_of
+from amr.schedule.tasks import Kind
+from tests.support.measured import attempt, blank, measured, report_of
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +26,7 @@ def test_figures_of_a_known_run():
     report = report_of(measured(network="100kB/s"))
     assert report["seconds"] == pytest.approx(
         {"total": 7.5, "map": 1, "shuffle": 6, "sort": 0.1, "reduce": 0.2, "shuffle_bound": 6}
+        | {"wall": 7.5}
     )
     assert list(report["counters"]) == list(COUNTERS)
     assert report["counters"]["shuffle_wire_bytes"] == 800_000
@@ -33,6 +35,8 @@ def test_figures_of_a_known_run():
     assert report["skew"] == {
         "imbalance": 1.5,
         "imbalance_before_combine": 1.8,
+        "imbalance_bytes": 1.5,
+        "imbalance_cpu": 1,
         "floor": 1.2,
         "floor_before_combine": 1.6,
         "largest_group": 60,
@@ -45,13 +49,14 @@ def test_the_bound_sees_racks_and_slow_hosts():
     racks = measured(network=Network(1e5, racks=2, oversubscription=20))
     slow = measured(network=Network(1e5, links={"mapper-1": 1e4}))
     assert report_of(racks)["seconds"]["shuffle_bound"] == pytest.approx(30)
+    assert report_of(racks)["counters"]["cross_rack_bytes"] == 400_000
     assert report_of(slow)["seconds"]["shuffle_bound"] == pytest.approx(40)
     assert report_of(measured())["seconds"]["shuffle_bound"] is None
 
 
 def test_a_merge_counts_on_the_wire_but_not_in_the_traffic_matrix():
     stage = measured()
-    stage.transfers.append(TransferRecord("reducer-0", "reducer-1", 50, 1.2, 1.2, 1.2, 0.1))
+    stage.transfers.append(TransferRecord(Kind.MERGE, 2, 3, 1, 50, 1.2, 1.2, 1.2))
     report = report_of(stage)
     assert report["traffic"] == [[300_000, 100_000]] * 2
     assert report["reducers"][1]["wire_bytes"] == 200_050
@@ -109,7 +114,7 @@ def test_a_release_that_the_model_cannot_explain_is_the_fault_of_this_machine():
 def test_a_chain_has_totals_and_a_report_per_job():
     first, second = measured(mappers=1), measured(network="100kB/s")
     first.user_counters, second.user_counters = {("g", "a"): 1}, {("g", "a"): 2, ("h", "b"): 0.5}
-    second.attempts.append(AttemptRecord("map-9", 1, "mapper-0", 0.0, 0.1, "failed"))
+    second.attempts.append(attempt("map-9", 0, Span(0.0, 0.1), "failed"))
     report = report_of(first, second)
     assert [stage["bottleneck"] for stage in report["stages"]] == ["map", "network"]
     assert report["traffic"] == [[600_000, 200_000], [300_000, 100_000]]
@@ -122,17 +127,16 @@ def test_a_chain_has_totals_and_a_report_per_job():
 
 @pytest.mark.parametrize("reducers", [0, 3])
 def test_a_run_without_input_has_a_report(reducers):
-    report = report_of(Measurements(Options(mappers=1, reducers=reducers, network=1000)))
+    report = report_of(blank(mappers=1, reducers=reducers, network=1000))
     assert report["skew"]["imbalance"] == report["skew"]["floor"] == 1
     assert "map_input_records" in str(report)
 
 
 def test_the_size_of_a_report_does_not_grow_with_the_transfers():
     stage = measured()
-    stage.transfers = [TransferRecord("mapper-0", "reducer-0", 7, n, n, n, n) for n in range(9999)]
+    stage.transfers = [TransferRecord(Kind.MAP, 0, 2, 0, 7, n, n, n) for n in range(9999)]
     report = report_of(stage)
-    offers = report["stages"][0]["replay"]["mappers"][0]["offers"]
-    assert sum(size for _, size in offers) == 7 * 9999
+    assert report["traffic"][0][0] == 7 * 9999
     assert len(report.to_json()) < 8000
 
 

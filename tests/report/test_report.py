@@ -74,7 +74,7 @@ def test_to_dict_is_a_copy():
         ("", "is not JSON"),
         ("[" * 10**5, "is not JSON"),
         ("[1]", "not the report of a run"),
-        ('{"format": 2}', "has report format 2"),
+        ('{"format": 3}', "has report format 3"),
         ('{"format": 1}', "report.options is missing"),
         (report_of(measured()).to_json().replace("300000", '"x"'), r"traffic\[0\]\[0\] cannot be"),
     ],

@@ -1,137 +1,156 @@
-"""One stage, played by imaginary workers that take turns on the calling thread."""
+"""One stage, run by imaginary workers that take turns on one thread, in the schedule's order."""
 
-import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
-from itertools import count
-from typing import Self
+from typing import Protocol, TypeVar
 
-from amr.engine.executor import Outcome
+import aiofiles.os
+
+from amr.cluster.layout import HostId, Layout
+from amr.engine.coordinator import Coordinator, policy_of
+from amr.engine.executor import Outcome, Watcher
+from amr.engine.inputs import Feed, drawn_file
+from amr.engine.journal import Journal
+from amr.executors.virtual.efforts import Failure
+from amr.executors.virtual.stage import VirtualStage
 from amr.model.context import Pulse
-from amr.model.errors import writing_to
 from amr.model.stores import Split
-from amr.records.frames import FrameFile, Header, unseal
-from amr.report.measurements import AttemptRecord, TransferRecord
+from amr.records.frames import Header, unseal
+from amr.report.measurements import TransferRecord
+from amr.schedule import events as e
+from amr.schedule.tasks import Kind, Task
 from amr.tasks.calls.job_copies import separate_copy
-from amr.tasks.map.attempt import MapAttempt
-from amr.tasks.reduce.attempt import run_merge, run_reduce
-from amr.tasks.reduce.spill import Place
-from amr.tasks.shuffle.output import Send
-from amr.tasks.shuffle.partition import unplanned_partitioner
-from amr.tasks.shuffle.sampling import plan_partitioner
+from amr.tasks.clocks import Clocks
+from amr.tasks.orders import RUN_NUMBERS, Done
+from amr.tasks.recorder import Recorder
+from amr.tasks.recordings import Recording, Request
+from amr.tasks.reduce.spill import Place, SpillFile
+from amr.tasks.runner import AttemptRunner
 from amr.tasks.stage import Stage
 
-_RUN = 0x8000
-"""As wide in a header as the number of a real run, so that wire bytes agree."""
+T = TypeVar("T")
 
 
-class Rehearsal:
-    """Call `sample` if the stage needs one, `map` for each split, `end_maps`, `after_maps`."""
+class Call(Protocol):
+    """Runs user code on the thread that is meant for it."""
 
-    def __init__(self, stage: Stage, pulse: Pulse) -> None:
+    def __call__(self, work: Callable[[], T]) -> Awaitable[T]: ...
+
+
+async def run_virtual(virtual: VirtualStage, feed: Feed, pulse: Pulse, call: Call) -> Outcome:
+    """Run a stage on the virtual clock, with one imaginary worker for all its tasks."""
+
+    async def runs(
+        requests: Iterable[Request], tell: Callable[[Request | None], None]
+    ) -> list[Recording | Failure]:
+        recordings: list[Recording | Failure] = []
+        for request in requests:
+            recordings.append(await call(partial(recorder.run, request)))
+            tell(request)
+        return recordings
+
+    stage = separate_copy(virtual.for_workers)
+    with closing(Recorder(stage, virtual.folder, pulse, time.thread_time)) as recorder:
+        return await virtual.run(feed, runs)
+
+
+class InlineStage:
+    """Carries out orders first come, first served. Segments go to one file."""
+
+    def __init__(self, stage: Stage, watcher: Watcher, pulse: Pulse) -> None:
         self._stage = stage
         self._pulse = pulse
-        self._copies: defaultdict[str, Stage] = defaultdict(partial(separate_copy, stage))
-        self._partitioner = unplanned_partitioner(stage.options)
-        self._open: dict[str, MapAttempt] = {}
-        self._inboxes: defaultdict[int, dict[Header, Place]] = defaultdict(dict)
-        self._attempts = count()
+        self._layout = Layout.of(stage.options)
         self._began_s = time.monotonic()
-        self._cpu_s: defaultdict[str, float] = defaultdict(float)
-        self._exits = ExitStack()
-        self.outcome = Outcome()
-        self.wire_bytes = 0
+        self._journal = Journal(stage.options, self._layout, watcher, self._began_s)
+        self._splits: list[Split] = []
+        policy = replace(policy_of(stage, self._layout), bundles_splits=False)
+        self._coordinator = Coordinator(policy, self._journal, self._splits, stage.broadcast_bytes)
+        self._orders: deque[e.Assign] = deque()
+        self._runners: dict[HostId, AttemptRunner] = {}
+        self._inboxes: defaultdict[int, dict[Header, Place]] = defaultdict(dict)
+        self._file = SpillFile(stage.scratch)
 
-    def __enter__(self) -> Self:
-        with writing_to(self._stage.scratch):
-            file = self._exits.enter_context(tempfile.TemporaryFile(dir=self._stage.scratch))
-        self._frames = FrameFile(file.fileno())
-        return self
+    def run_now(self, splits: Sequence[Split]) -> Outcome:
+        """Run the stage on the calling thread."""
+        self._add(splits, last=True)
+        while self._orders:
+            self._finish(self._obey())
+        return self._journal.outcome
 
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
-        self.outcome.total_s = self._now_s()
+    async def run(self, feed: Feed, call: Call) -> Outcome:
+        """Run the stage, and draw its input as it is needed."""
+        later = feed.later
+        self._add(feed.splits, last=later is None)
+        while self._orders or later is not None:
+            if self._orders:
+                splits = self._coordinator.order(self._orders[0]).splits
+                self._finish(await call(self._obey))
+                for path in filter(None, map(drawn_file, splits)) if feed.later else ():
+                    await aiofiles.os.remove(path)
+                sizes = self._journal.outcome.split_bytes
+                self._journal.progress(0, None if later else (len(sizes), sum(sizes)))
+            elif later is not None:
+                split = await anext(later, None)
+                later = later if split else None
+                self._add([split] if split else [], last=later is None)
+        return self._journal.outcome
 
-    def worker_of(self, kind: str, index: int) -> str:
-        """Return the worker that a task is given to."""
-        if kind == "map":
-            return f"mapper-{index % self._stage.options.mappers}"
-        return f"reducer-{index}"
+    def _add(self, splits: Sequence[Split], last: bool) -> None:
+        self._splits += splits
+        self._handle(e.SplitsAdded([split.size_bytes for split in splits], last))
 
-    def sample(self, splits: Sequence[Split]) -> None:
-        """Plan the partitioner."""
-        self._partitioner = plan_partitioner(self._copies["mapper-0"], splits, self._pulse)
+    def _finish(self, done: Done | None) -> None:
+        # Segments are stored as they are sent, so there are none to wait for.
+        self._handle(e.Finished(self._orders.popleft(), e.Output({}, done) if done else None))
 
-    def map(self, index: int, split: Split) -> None:
-        """Map one split."""
-        with self._task("map", index) as worker:
-            if worker not in self._open:
-                header, send = self._sender(worker, index)
-                self._open[worker] = MapAttempt(
-                    self._copies[worker], self._partitioner, header, send, self._pulse
-                )
-            self._open[worker].run(index, 1, split)
-            if not self._stage.pools_splits:
-                self._close(worker)
+    def _handle(self, event: e.Event) -> None:
+        for command in self._coordinator.handle(event, time.monotonic()):
+            if isinstance(command, e.Assign):
+                self._orders.append(command)
+                if broadcast := self._coordinator.broadcast_for(command):
+                    self._note(None, broadcast[0], command.host, -1, broadcast[1])
+            elif isinstance(command, e.Stop):
+                del self._runners[command.host]
 
-    def end_maps(self) -> None:
-        """Send what the mappers still hold."""
-        for worker in list(self._open):
-            self._close(worker)
-        self._copies.clear()
-
-    def after_maps(self) -> dict[str, Callable[[int], None]]:
-        """Return the kinds of task that are left, in order. Each is run for every partition."""
-        return ({"merge": self._merge} if self._stage.merges else {}) | {"reduce": self._reduce}
-
-    def _merge(self, partition: int) -> None:
-        with self._task("merge", partition) as worker:
-            stage, segments = separate_copy(self._stage), self._segments(partition, shared=True)
-            header, send = self._sender(worker, partition)
-            tally = run_merge(
-                stage, self._partitioner, (partition, 1), segments, header, send, self._pulse
+    def _obey(self) -> Done | None:
+        host, order = self._orders[0].host, self._coordinator.order(self._orders[0])
+        if host not in self._runners:
+            self._runners[host] = AttemptRunner(
+                separate_copy(self._stage),
+                RUN_NUMBERS[0],
+                partial(self._send, host),
+                clock=Clocks(cpu_s=time.thread_time),
+                pulse=self._pulse,
             )
-            self.outcome.commit(tally, stage.options)
+        done = self._runners[host].obey(order, self._segments)
+        if not self._layout.maps(host):
+            del self._runners[host]  # A copy of the job for each of many reducers would add up.
+        return done
 
-    def _reduce(self, partition: int) -> None:
-        with self._task("reduce", partition):
-            stage, segments = separate_copy(self._stage), self._segments(partition, shared=False)
-            tally = run_reduce(stage, partition, 1, segments, self._pulse)
-            self.outcome.commit(tally, stage.options)
+    def _send(self, host: HostId, _: int, partition: int, frame: bytes) -> None:
+        self._inboxes[partition][unseal(frame)[0]] = self._file.append(frame)
+        made_by = Kind.MAP if self._layout.maps(host) else Kind.MERGE
+        self._note(made_by, host, self._layout.homes[partition], partition, len(frame))
 
-    def _close(self, worker: str) -> None:
-        self.outcome.commit(self._open.pop(worker).close(), self._stage.options)
-
-    def _sender(self, worker: str, task: int) -> tuple[Header, Send]:
-        return Header(_RUN, task, next(self._attempts)), partial(self._send, worker)
-
-    def _send(self, sender: str, partition: int, frame: bytes) -> None:
-        with writing_to(self._stage.scratch):
-            self._inboxes[partition][unseal(frame)[0]] = self._frames.append(frame)
-        self.wire_bytes += len(frame)
-        now_s, receiver = self._now_s(), self.worker_of("reduce", partition)
-        self.outcome.transfers.append(
-            TransferRecord(sender, receiver, len(frame), now_s, now_s, now_s, self._cpu_s[sender])
+    def _note(
+        self,
+        made_by: Kind | None,
+        sender: HostId,
+        receiver: HostId,
+        partition: int,
+        size_bytes: int,
+    ) -> None:
+        now_s = time.monotonic() - self._began_s
+        self._journal.crossed(
+            TransferRecord(made_by, sender, receiver, partition, size_bytes, now_s, now_s, now_s)
         )
 
-    def _segments(self, partition: int, shared: bool) -> Iterator[bytes]:
-        for header, place in sorted(self._inboxes[partition].items()):
+    def _segments(self, task: Task, shared: bool) -> Iterator[bytes]:
+        for header, place in sorted(self._inboxes[task.number].items()):
             if header.shared == shared:
-                yield self._frames.read(place)
-
-    @contextmanager
-    def _task(self, kind: str, index: int) -> Iterator[str]:
-        worker = self.worker_of(kind, index)
-        start_s, cpu_s = self._now_s(), time.thread_time()
-        yield worker
-        cpu_s = time.thread_time() - cpu_s
-        self._cpu_s[worker] += cpu_s
-        self.outcome.attempts.append(
-            AttemptRecord(f"{kind}-{index}", 1, worker, start_s, self._now_s(), "committed", cpu_s)
-        )
-
-    def _now_s(self) -> float:
-        return time.monotonic() - self._began_s
+                yield self._file.read_sealed(place)

@@ -7,15 +7,18 @@ from contextlib import asynccontextmanager
 from typing import Any, Self
 
 from amr.engine.base import BaseEngine
-from amr.engine.executor import Emit, Executor
+from amr.engine.executor import Executor
+from amr.engine.fault_plan import FaultPlan
 from amr.engine.pipeline import Plan
 from amr.engine.threads import to_the_end
 from amr.executors.processes.driver.descriptors import reserving
 from amr.executors.processes.driver.executor import ProcessExecutor
-from amr.executors.processes.driver.fault_plan import FaultPlan
 from amr.executors.processes.driver.spawner_link import open_session
+from amr.executors.processes.driver.stage_driver import process_layout
 from amr.executors.processes.spawner.process import Spawner
 from amr.model.errors import UsageError
+from amr.model.settings.cores import usable_cores
+from amr.model.settings.options import Options
 
 
 class Engine(BaseEngine):
@@ -65,15 +68,15 @@ class Engine(BaseEngine):
         await to_the_end(asyncio.gather(closing, *ends))
 
     @asynccontextmanager
-    async def _executor(self, plan: Plan, emit: Emit | None) -> AsyncIterator[Executor]:
+    async def _executor(self, plan: Plan) -> AsyncIterator[Executor]:
         stages = [options for _, options in plan]
         faults = FaultPlan(stages)
         end = asyncio.get_running_loop().create_future()
         self._run_ends.add(end)
         try:
-            with reserving(max(len(options.hosts) for options in stages) + 4):
+            with reserving(max(map(_processes, stages)) + 4):
                 async with open_session(self._living_spawner()) as session:
-                    yield ProcessExecutor(session, faults, emit)
+                    yield ProcessExecutor(session, faults)
         finally:
             self._run_ends.remove(end)
             end.set_result(None)
@@ -88,3 +91,7 @@ class Engine(BaseEngine):
                 self._spawner.stop()
                 self._spawner = Spawner.started()
             return self._spawner
+
+
+def _processes(options: Options) -> int:
+    return len(process_layout(options).hosts) if options.clock == "real" else usable_cores()

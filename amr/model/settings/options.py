@@ -19,6 +19,9 @@ from amr.model.urls import shown
 
 COMBINE_MODES = ("off", "task", "node", "rack", "auto")
 MOST_WORKERS = 1024
+# The default splits of a cluster.
+SPLITS_PER_CORE = 4
+_LEAST_SPLIT_BYTES, _MOST_SPLIT_BYTES = 256, 32 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +131,23 @@ class Options:
         for name, is_given in needs.items():
             if is_given and self.clock == "real":
                 raise UsageError(f'{name} needs the virtual clock: give clock="virtual".')
+
+    @property
+    def deals_evenly(self) -> bool:
+        """Whether mappers get equal shares. A race would decide how busy each one's link is."""
+        return self.network is not None and self.cluster is None
+
+    @property
+    def outbox_bytes(self) -> int:
+        """How much a task may have waiting for the network before it waits itself."""
+        return max(1, self.memory_bytes // 4)
+
+    def split_bytes_of(self, total_bytes: int) -> int | None:
+        """Return the split size for an input, or None to leave that to its source."""
+        if self.split_bytes or not self.cluster:
+            return self.split_bytes
+        even_bytes = -(-total_bytes // (SPLITS_PER_CORE * self.map_cores))
+        return min(max(even_bytes, _LEAST_SPLIT_BYTES), _MOST_SPLIT_BYTES)
 
     @property
     def map_cores(self) -> int:

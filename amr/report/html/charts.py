@@ -23,7 +23,7 @@ from amr.report.html.drawing import (
     size_ticks,
 )
 from amr.report.plain import key_label
-from amr.report.text.summary import Fields
+from amr.report.shape import Fields
 
 _KINDS = {
     "map": BLUE,
@@ -56,9 +56,9 @@ def timeline(stage: Fields) -> Figure:
             kind = "failed or discarded"
         box(kind, attempt["start"], busy_end_s, row - 0.36, row + 0.2)
         box("blocked on the network", busy_end_s, attempt["end"], row - 0.36, row + 0.2)
-    for row, sender in enumerate(stage["replay"]["mappers"]):
-        span = sender["first_offered"], sender["last_received"]
-        box("segments on their way", *span, row + 0.24, row + 0.42)
+    for partition, (first_s, last_s) in enumerate(stage["timing"]["receiving"]):
+        row = rows.get(f"reducer-{partition}", 0)
+        box("segments on their way", first_s, last_s, row + 0.24, row + 0.42)
 
     figure = Figure((WIDTH, 1.1 + 0.27 * min(len(hosts), _MOST_LABELS)))
     axes = figure.subplots()

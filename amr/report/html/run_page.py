@@ -6,7 +6,8 @@ from amr.report.html import charts
 from amr.report.html.drawing import house_style
 from amr.report.html.page import Chart, Section, Table, render
 from amr.report.plain import printable
-from amr.report.text.summary import Fields, describe_setting, summarize
+from amr.report.shape import Fields
+from amr.report.text.summary import describe_setting, summarize
 from amr.report.text.tables import counter_rows, time_rows
 
 _MOST_SKIPPED = 100

@@ -1,15 +1,14 @@
 """A run in two or three sentences: what set its time, and what to try."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
 
+from amr.model.settings.cluster import Cluster
 from amr.model.settings.network import Network
 from amr.model.settings.units import format_size
 from amr.report.plain import format_seconds, key_label, printable
+from amr.report.shape import Fields
 from amr.report.skew import imbalance
 from amr.report.timing import STARVED_SHARE, is_lagging, longer_phase
-
-Fields = Mapping[str, Any]
 
 SKEWED = 1.25
 """The imbalance from which a better placement is worth a try."""
@@ -26,13 +25,28 @@ def network_of(report: Fields) -> Network | None:
 def describe_setting(report: Fields, leave_out: Collection[str] = ()) -> str:
     """Return a run's main options as one line."""
     options = report["options"]
+    cluster = options["cluster"]
     parts = {
-        "mappers": count_of(options["mappers"], "mapper"),
+        "cluster" if cluster else "mappers": _map_side(options),
         "reducers": count_of(options["reducers"], "reducer"),
         **{name: f"{name} {options[name]}" for name in ("combine", "partition", "compression")},
         "network": f"network {network_of(report) or 'at full speed'}",
     }
+    if options["backups"]:
+        parts["backups"] = "backups"
+    if report["clock"] == "virtual":
+        parts["clock"] = "virtual clock"
     return printable(", ".join(part for name, part in parts.items() if name not in leave_out))
+
+
+def describe_hosts(options: Fields) -> str:
+    """Return text such as "4 mappers and 2 reducers"."""
+    return f"{_map_side(options)} and {count_of(options['reducers'], 'reducer')}"
+
+
+def _map_side(options: Fields) -> str:
+    cluster = options["cluster"]
+    return str(Cluster(**cluster)) if cluster else count_of(options["mappers"], "mapper")
 
 
 def count_of(count: int, noun: str) -> str:
@@ -139,8 +153,8 @@ def _host(stage: Fields) -> str:
             f"and got {use['cpu_share']:.0%} of one each"
         )
     return (
-        f"This machine, not the emulated cluster, set the time: {cause}. Try fewer workers or a "
-        "slower network, or predict the time with a core per worker."
+        f"This machine, not the emulated cluster, set the time: {cause}. Try "
+        'clock="virtual", on which every task has a core to itself (see docs/virtual-clock.md).'
     )
 
 

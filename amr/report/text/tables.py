@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from amr.model.settings.units import format_size
 from amr.report.measurements import COUNTERS
 from amr.report.plain import format_seconds, key_label, printable
-from amr.report.text.summary import Fields, describe_setting, summarize
+from amr.report.shape import Fields
+from amr.report.text.summary import describe_setting, summarize
 
 _WIDTH = 88
 _BAR_WIDTH = 24

@@ -68,7 +68,8 @@ class Combining(ABC):
     def pays(self, groups: Groups, bytes_per_s: float | None) -> bool:
         """Whether to combine these groups, if they will next cross a link of this rate."""
         options, records = self._stage.options, len(groups.values)
-        if options.combine != "auto" or records < _TOO_FEW_TO_JUDGE:
+        # On the virtual clock the driver has the last word, and sees all splits at once.
+        if options.combine != "auto" or (records < _TOO_FEW_TO_JUDGE and options.clock == "real"):
             return True
         saved_s = _SAVED_S_PER_RECORD
         if bytes_per_s is not None:

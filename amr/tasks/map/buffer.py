@@ -8,6 +8,7 @@ from amr.records.batch import Batch
 from amr.records.grouping import Groups, group, hashed, sort
 from amr.tasks.combine.combining import Combining, combining_for
 from amr.tasks.map.flushing import FlushPolicy, Held
+from amr.tasks.map.holding import HeldOutput
 from amr.tasks.shuffle.output import ShuffleOutput
 from amr.tasks.stage import Stage, Tally
 
@@ -15,16 +16,15 @@ from amr.tasks.stage import Stage, Tally
 class MapBuffer:
     """The map side's only buffer."""
 
-    def __init__(self, stage: Stage, output: ShuffleOutput, tally: Tally, pulse: Pulse) -> None:
+    def __init__(
+        self, stage: Stage, output: ShuffleOutput | HeldOutput, tally: Tally, pulse: Pulse
+    ) -> None:
         self._stage = stage
         self._output = output
         self._counters = tally.counters
         self._pulse = pulse
         self._combining = combining_for(stage, tally, pulse) if stage.combines else None
-        network = stage.options.links
-        self._bytes_per_s = (
-            min(map(network.host_bytes_per_s, stage.options.hosts)) if network else None
-        )
+        self._bytes_per_s = stage.link_bytes_per_s
         self._policy = FlushPolicy(
             limit_bytes=stage.buffer_bytes,
             has_kernel=bool(self._combining and self._combining.has_kernel),
@@ -42,10 +42,14 @@ class MapBuffer:
         self._held = self._held._replace(raw_bytes=self._held.raw_bytes + batch.size_bytes)
         if self._policy.groups(self._held):
             self._group_raw()
-            if self._policy.merges(self._held):
-                self._merge_tables()
-                if self._policy.ships(self._held, merged=True):
-                    self._ship_tables()
+            self._make_room()
+
+    def add_table(self, table: Batch) -> None:
+        """Take pairs that have been combined once already."""
+        self._tables.append(table)
+        self._windows += 1
+        self._held = self._held._replace(table_bytes=self._held.table_bytes + table.size_bytes)
+        self._make_room()
 
     def end_split(self) -> None:
         """Ship what should not wait for the next split."""
@@ -59,6 +63,12 @@ class MapBuffer:
         self._group_raw()
         self._merge_tables()
         self._ship_tables()
+
+    def _make_room(self) -> None:
+        if self._policy.merges(self._held):
+            self._merge_tables()
+            if self._policy.ships(self._held, merged=True):
+                self._ship_tables()
 
     def _group_raw(self) -> None:
         if not self._raw:

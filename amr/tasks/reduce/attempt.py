@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 
 from amr.model.context import Pulse, entered
 from amr.records.batch import Batch
-from amr.records.frames import Header, unseal
+from amr.records.frames import unseal
 from amr.records.grouping import Groups
 from amr.report.measurements import PartitionLoad
+from amr.schedule.tasks import Kind, Try
 from amr.tasks.part_output import write_part
 from amr.tasks.reduce.paging import whole_groups
 from amr.tasks.reduce.reduction import Reduction, Whole
 from amr.tasks.reduce.secondary_sort import with_ranks, without_ranks
 from amr.tasks.reduce.sorter import Sorter
 from amr.tasks.reduce.spill import opened
-from amr.tasks.shuffle.output import Send, ShuffleOutput, heaviest_rows
-from amr.tasks.shuffle.partition import Partitioner
+from amr.tasks.shuffle.output import ShuffleOutput, heaviest_rows
 from amr.tasks.stage import Stage, Tally
 
 
@@ -37,24 +37,25 @@ def run_reduce(
     return tally
 
 
-def run_merge(
+def run_combine(
     stage: Stage,
-    partitioner: Partitioner,
-    task: tuple[int, int],
+    one: Try,
     segments: Iterable[bytes],
-    header: Header,
-    send: Send,
+    output: ShuffleOutput,
+    tally: Tally,
     pulse: Pulse,
-) -> Tally:
-    """Combine a reducer's share of the hot keys, and send it on. `task` is (partition, attempt)."""
-    tally = Tally()
-    with entered(stage.scope(f"merge-{task[0]}", task[1], None, tally, pulse)):
+) -> None:
+    """Combine segments and send the result on: a rack's output, or a share of the hot keys."""
+    is_rack = one.task.kind is Kind.COMBINE
+    with entered(stage.scope(one.task.name, one.nth, None, tally, pulse)):
         sorter = Sorter(stage, tally, pulse)
-        output = ShuffleOutput(stage, partitioner, header, send, tally)
         for block in in_order(stage, sorter, segments):
             for combined in sorter.combine(Groups.of_sorted(block)):
-                output.forward(combined)
-    return tally
+                output.forward(combined, counted=is_rack)
+    if is_rack:  # It belongs to the map's side of the shuffle.
+        for name in ("combine_input_records", "combine_output_records"):
+            tally.counters[name] = tally.counters.pop(f"reduce_{name}", 0)
+        tally.emitted.clear()
 
 
 def in_order(stage: Stage, sorter: Sorter, segments: Iterable[bytes]) -> Iterator[Batch]:

@@ -32,6 +32,10 @@ class SpillFile:
         with writing_to(self._folder):
             return self._frames.append(segment)
 
+    def read_sealed(self, place: Place) -> bytes:
+        """Return one segment as it was appended."""
+        return self._frames.read(place)
+
     def read(self, place: Place) -> Batch:
         """Return one block."""
         return _decoded([unseal(self._frames.read(place))[1]])[0]

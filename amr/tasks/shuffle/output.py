@@ -51,10 +51,11 @@ class ShuffleOutput:
         if len(batch):
             self._send_rows(*self._counted(batch, self._partitions(batch)), shared=False)
 
-    def forward(self, batch: Batch) -> None:
-        """Send a reducer's combined share of the hot keys to the keys' own reducers."""
+    def forward(self, batch: Batch, *, counted: bool) -> None:
+        """Send rows that were combined on their way to their keys' own reducers."""
         if len(batch):
-            self._send_rows(batch, self._partitions(batch), shared=False)
+            rows = batch, self._partitions(batch)
+            self._send_rows(*(self._counted(*rows) if counted else rows), shared=False)
 
     def _share(self, hot: Batch) -> None:
         """Deal out the values of hot keys. A join's right records go to every reducer instead."""

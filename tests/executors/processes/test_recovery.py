@@ -271,10 +271,10 @@ def test_a_removed_socket_is_an_error_and_not_a_wait(engine):
     scratch = Path(engine.scratch)
 
     def unlinking(number):
-        while not (sockets := list(scratch.glob("*/s0/0"))):
+        while not (sockets := list(scratch.glob("*/s0/1"))):
             time.sleep(0.001)
         Path.unlink(*sockets)
         yield number, 1
 
     with pytest.raises(amr.OutputError, match="Something removed the scratch file"):
-        engine.run_sync(amr.Job(map=unlinking), [1], reducers=1)
+        engine.run_sync(amr.Job(map=unlinking), [1], mappers=1, reducers=1)

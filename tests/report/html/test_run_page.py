@@ -2,15 +2,14 @@ import xml.dom.minidom
 
 import matplotlib
 
-from amr.model.settings.options import Options
-from amr.report.measurements import AttemptRecord, Measurements
+from amr.report.measurements import Span
 from tests.support.browser import chart_texts, opened
-from tests.support.measured import MARKUP_KEYS, measured, report_of
+from tests.support.measured import MARKUP_KEYS, attempt, blank, measured, report_of
 
 
 def test_the_page_shows_the_run_and_markup_stays_text(tmp_path):
     stage = measured(network="100kB/s", keys=[*MARKUP_KEYS, "日本語", "\ud800", ""])
-    stage.attempts[0] = AttemptRecord("map-0", 1, "mapper-0", 0, 1, "committed", 0.5, 0.5)
+    stage.attempts[0] = attempt("map-0", 0, Span(0, 1, 0.5, 0.5))
     stage.user_counters = {("<img src=x>", "{{ 7 * 7 }}"): 1}
     stage.skipped = [{"place": "</td><b>a.txt", "error": "<script>"}]
     with matplotlib.rc_context({"text.usetex": True}):
@@ -34,7 +33,7 @@ def test_the_page_shows_the_run_and_markup_stays_text(tmp_path):
 
 
 def test_a_notebook_gets_a_fragment_even_for_empty_and_map_only_jobs():
-    stages = [Measurements(Options(mappers=1, reducers=reducers)) for reducers in (2, 0)]
+    stages = [blank(mappers=1, reducers=reducers) for reducers in (2, 0)]
     fragment = report_of(*stages)._repr_html_()
     assert fragment.count("<svg") == 2
     assert "Job 2 of 2" in fragment

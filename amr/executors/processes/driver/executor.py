@@ -3,47 +3,63 @@
 import asyncio
 import importlib
 import os
-import time
+import random
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
 
-from amr.engine.executor import Emit, Executor, Outcome, shipped
+from amr.engine.executor import Executor, Outcome, Watcher, shipped
+from amr.engine.fault_plan import FaultPlan
 from amr.engine.inputs import Feed
 from amr.engine.threads import in_thread
-from amr.executors.processes.driver.fault_plan import FaultPlan
-from amr.executors.processes.driver.journal import Journal
 from amr.executors.processes.driver.spawner_link import Session
-from amr.executors.processes.driver.stage_driver import Site, StageDriver
-from amr.executors.processes.driver.worker_pool import WorkerPool
+from amr.executors.processes.driver.stage_driver import StageDriver
+from amr.executors.processes.driver.worker_pool import Site, WorkerPool
 from amr.executors.processes.protocol import messages as m
 from amr.executors.processes.spawner.server import remove_folder
 from amr.model.errors import writing_to
+from amr.tasks.orders import RUN_NUMBERS
 from amr.tasks.stage import Stage
 
 
 class ProcessExecutor(Executor):
     """Holds what the stages of a run share."""
 
-    def __init__(self, session: Session, faults: FaultPlan, emit: Emit | None) -> None:
+    def __init__(self, session: Session, faults: FaultPlan) -> None:
         self.scratch = session.scratch
         self._session = session
         self._faults = faults
-        self._emit = emit
         self._serials = count()
-        self._began_s = time.monotonic()
 
-    async def run_stage(self, stage: Stage, feed: Feed, number: int) -> Outcome:
+    async def run_stage(self, stage: Stage, feed: Feed, watcher: Watcher) -> Outcome:
         """Run every task. When this returns or raises, its workers have exited."""
-        session = self._session
+        session, number = self._session, watcher.stage_number
         scratch, sockets = (f"{root}/s{number}" for root in (session.scratch, session.sockets))
         site = Site(scratch, sockets, f"{scratch}/stage")
-        await asyncio.to_thread(_prepare, stage, site)
-        await session.ready()
-        journal = Journal(stage.options, number, self._emit, self._began_s)
-        hire = partial(WorkerPool, session, sockets, self._serials)
-        outcome = await StageDriver(stage, feed, site, hire, journal, self._faults).run()
+        make_pool = partial(
+            WorkerPool,
+            session=session,
+            site=site,
+            serials=self._serials,
+            run=random.SystemRandom().choice(RUN_NUMBERS),
+            timeout_s=stage.options.timeout_s,
+        )
+        if stage.options.clock == "real":
+            await asyncio.to_thread(_prepare, stage, site)
+            await session.ready()
+            outcome = await StageDriver(stage, feed, watcher, self._faults, make_pool).run()
+        else:
+            await asyncio.to_thread(importlib.import_module, "amr.executors.virtual.stage")
+            from amr.executors.processes.driver.workshop import Workshop
+            from amr.executors.virtual.stage import VirtualStage
+
+            virtual = VirtualStage(stage, watcher, self._faults, scratch)
+            await asyncio.to_thread(_prepare, virtual.for_workers, site)
+            await session.ready()
+            workshop = Workshop(make_pool, virtual.folder)
+            async with workshop.pool.working():
+                outcome = await virtual.run(feed, workshop.run)
         # The inboxes would otherwise take room from the rest of a chain.
         await in_thread(remove_folder, scratch)
         return outcome

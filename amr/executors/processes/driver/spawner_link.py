@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
 
 from amr.engine.threads import in_thread, to_the_end
 from amr.executors.processes.protocol import messages as m
@@ -56,7 +55,7 @@ class Session:
         self._interrupt: Callable[[], None] | None = None
         self._answered = asyncio.Event()
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.on_message: Callable[[Any], None] | None = None
+        self.on_message: Callable[[m.Message | None], None] | None = None
         """Gets each message, and None when the spawner has gone."""
 
     @property
@@ -98,7 +97,7 @@ class Session:
             if os.path.exists(folder):  # The spawner died first.
                 await in_thread(remove_folder, folder)
 
-    def send(self, message: tuple[Any, ...]) -> None:
+    def send(self, message: m.Message) -> None:
         """Tell the spawner something."""
         assert self._channel is not None
         self._channel.send(message)
@@ -112,7 +111,7 @@ class Session:
             self._spawner.wake()
             asyncio.get_running_loop().call_later(_WAKE_S, self._keep_awake)
 
-    def _hear(self, message: Any) -> None:
+    def _hear(self, message: m.Message | None) -> None:
         if message is not None:
             self._answered.set()
         else:

@@ -1,7 +1,8 @@
 """The worker processes of one stage, as the driver sees them.
 
-A worker's name outlives its processes. One is lost only once it has exited, and after all that it
-said has been heard, so two never share an inbox, a socket or a task.
+A host outlives its processes. One is lost only once it has exited, and after all that it said has
+been heard, so two never share an inbox, a socket or a task. The pool kills a worker that stalls or
+raises, and its owner then hears of that as of any other death.
 """
 
 import asyncio
@@ -10,64 +11,94 @@ import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from amr.cluster.layout import HostId
 from amr.engine.threads import to_the_end
 from amr.executors.processes.driver.spawner_link import Session
 from amr.executors.processes.protocol import messages as m
 from amr.executors.processes.protocol.channel import LoopChannel
+from amr.executors.processes.protocol.crash_note import read_crash_note
 from amr.executors.processes.protocol.sockets import listen
 from amr.executors.processes.spawner.server import kill_worker
-from amr.model.errors import AmrError, WorkerLost, writing_to
+from amr.model.errors import ERRORS_BY_NAME, AmrError, UsageError, WorkerLost, writing_to
+from amr.records.pickling import pack_input
+from amr.schedule.events import Lost
+
+_TICK_S = 0.1
 
 
-class Verdict(NamedTuple):
-    """Why the driver killed a worker."""
+class Site(NamedTuple):
+    """Where a stage keeps its files and its sockets, and the file that holds it pickled."""
 
-    reason: str
-    error: AmrError | None = None
+    scratch: str
+    sockets: str
+    stage_file: str
 
 
 @dataclass(eq=False)
 class Process:
     """One life of a worker."""
 
+    host: HostId
     name: str
     serial: int
+    beat_s: float
     pid: int | None = None
     channel: LoopChannel | None = None
-    unsent: list[tuple[Any, ...]] = field(default_factory=list)
+    unsent: list[m.Message] = field(default_factory=list)
     quiet_s: float = 0.0
     input_bytes: int = 0
     has_partitioner: bool = False
-    verdict: Verdict | None = None
+    killed_for: str | None = None
+    """Why the driver killed it."""
+    error: AmrError | None = None
 
 
 class Heard(NamedTuple):
-    """A worker's message, or `Exited` from the spawner."""
+    """A worker's message, or `Exited` from the spawner. Give it to `WorkerPool.sift`."""
 
     process: Process
-    message: Any
+    message: m.Message
+
+
+class Death(NamedTuple):
+    """A worker is gone. `fault` is the step in which `faults` killed it."""
+
+    lost: Lost
+    fault: str | None
+
+
+class Heartbeat:
+    """Comes ten times a second. Give it to `WorkerPool.check_stalls`."""
 
 
 class WorkerPool:
-    """Starts and stops workers, and passes on what they say."""
+    """Starts and stops workers, and posts what they say."""
 
     def __init__(
         self,
+        post: Callable[[Heard | Heartbeat | AmrError], None],
+        *,
         session: Session,
-        sockets: str,
+        site: Site,
         serials: Iterator[int],
-        hear: Callable[[Heard | AmrError], None],
+        run: int,
+        timeout_s: float,
     ) -> None:
+        self._post = post
         self._session = session
-        self._control = os.path.join(sockets, "control")
+        self._site = site
+        self._control = os.path.join(site.sockets, "control")
         self._serials = serials
-        self._hear = hear
+        self._run = run
+        self._timeout_s = timeout_s
+        self._tick_s = min(_TICK_S, timeout_s / 5)
+        self._ticker: asyncio.TimerHandle
         self._forked: dict[int, Process] = {}
         self._all_exited: asyncio.Future[None] | None = None
         self._channels: set[LoopChannel] = set()
-        self.current: dict[str, Process] = {}
+        self.current: dict[HostId, Process] = {}
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
@@ -77,13 +108,15 @@ class WorkerPool:
         with writing_to(os.path.dirname(self._control)):
             listener = listen(self._control)
         loop.add_reader(listener.fileno(), self._accept, listener)
+        self._await_tick()
         try:
             yield
         finally:
+            self._ticker.cancel()
             loop.remove_reader(listener.fileno())
             try:
-                for name in list(self.current):
-                    self.stop(name)
+                for host in list(self.current):
+                    self.stop(host)
                 if self._forked and not self._session.is_over:
                     self._all_exited = loop.create_future()
                     await to_the_end(self._all_exited)
@@ -93,30 +126,78 @@ class WorkerPool:
                 while self._channels:
                     self._channels.pop().close()
 
-    def spawn(self, name: str) -> None:
+    @property
+    def input_bytes(self) -> int:
+        """What the living workers have read."""
+        return sum(process.input_bytes for process in self.current.values())
+
+    def spawn(self, host: HostId, name: str, homes: list[int], faults: list[str]) -> None:
         """Start a worker. Messages to it wait until it has connected."""
-        process = self.current[name] = Process(name, next(self._serials))
+        # A mapper's beats carry its progress. A reducer's are needed only to tell a stall.
+        beat_s = max(self._tick_s, self._timeout_s / 100) if host in homes else self._tick_s
+        process = self.current[host] = Process(host, name, next(self._serials), beat_s)
         self._forked[process.serial] = process
         self._session.send(m.Fork(process.serial, self._control))
+        self.send(host, m.Setup(host, self._run, *self._site, beat_s, faults, homes))
 
-    def condemn(self, process: Process, verdict: Verdict) -> None:
-        """Kill a worker, whose exit is then heard like any other."""
-        process.verdict = verdict
-        self._session.send(m.Kill(process.serial))
+    def kill(self, host: HostId, reason: str, error: AmrError | None = None) -> None:
+        """Kill a worker, if the host has one. Its exit is then heard like any other."""
+        if (process := self.current.get(host)) and process.killed_for is None:
+            process.killed_for, process.error = reason, error
+            self._session.send(m.Kill(process.serial))
 
-    def stop(self, name: str) -> None:
-        """Kill a worker, and give up its name."""
-        self._session.send(m.Kill(self.current.pop(name).serial))
+    def stop(self, host: HostId) -> None:
+        """Kill a worker, and hear no more of it."""
+        self._session.send(m.Kill(self.current.pop(host).serial))
 
-    def send(self, name: str, message: tuple[Any, ...]) -> None:
+    def send(self, host: HostId, message: m.Message) -> None:
         """Tell a worker something."""
-        process = self.current[name]
+        process = self.current[host]
         if process.channel is None:
             process.unsent.append(message)
         else:
             process.channel.send(message)
 
-    def _on_spawner_message(self, message: Any) -> None:
+    async def sift(self, heard: Heard) -> m.Message | Death | None:
+        """Deal with beats, errors and exits. Return what is left for the pool's owner."""
+        process, message = heard
+        if self.current.get(process.host) is not process:
+            return None
+        match message:
+            case m.Exited(serial, how):
+                task, fault = await asyncio.to_thread(read_crash_note, self._site.scratch, serial)
+                del self.current[process.host]
+                reason = process.killed_for or f"{process.name} {how}"
+                return Death(
+                    Lost(process.host, reason, (task,) if task else (), process.error), fault
+                )
+            case _ if process.killed_for is not None:
+                pass
+            case m.Beat(input_bytes):
+                process.quiet_s, process.input_bytes = 0, input_bytes
+            case m.Raised(kind, text, may_retry, phase, place):
+                error = ERRORS_BY_NAME.get(kind, AmrError)(text).at(phase, place)
+                if not may_retry:
+                    raise error
+                self.kill(process.host, text.partition("\n")[0], error)
+            case _:
+                return message
+        return None
+
+    def check_stalls(self) -> None:
+        """Kill the workers that have made no progress for too long."""
+        # Ticks are counted, not the clock read, so a busy caller's loop cannot look like a stall.
+        self._await_tick()
+        for process in self.current.values():
+            process.quiet_s += self._tick_s if process.pid else 0
+            if process.quiet_s > self._timeout_s + process.beat_s:
+                limit = f"task_timeout={self._timeout_s:g} s"
+                self.kill(process.host, f"{process.name} stalled: no progress within {limit}")
+
+    def _await_tick(self) -> None:
+        self._ticker = asyncio.get_running_loop().call_later(self._tick_s, self._post, Heartbeat())
+
+    def _on_spawner_message(self, message: m.Message | None) -> None:
         match message:
             case m.Forked(serial, pid):
                 self._forked[serial].pid = pid
@@ -124,7 +205,7 @@ class WorkerPool:
                 process = self._forked.pop(serial)
                 if process.channel is not None:
                     process.channel.deliver()
-                self._hear(Heard(process, message))
+                self._post(Heard(process, message))
             case None:
                 for process in self._forked.values():
                     if process.pid is not None and not self._session.was_closed:
@@ -140,17 +221,17 @@ class WorkerPool:
         except (BlockingIOError, ConnectionError):
             pass
         except OSError as error:
-            self._hear(WorkerLost(f"A worker cannot connect: {error.strerror}. See ulimit -n."))
+            self._post(WorkerLost(f"A worker cannot connect: {error.strerror}. See ulimit -n."))
 
     def _greet(self, connection: socket.socket) -> None:
         process: Process | None = None
 
-        def hear(message: Any) -> None:
+        def hear(message: m.Message | None) -> None:
             nonlocal process
             if message is None:
                 self._channels.discard(channel)
             elif process is not None:
-                self._hear(Heard(process, message))
+                self._post(Heard(process, message))
             elif isinstance(message, m.Hello) and (process := self._forked.get(message.serial)):
                 process.channel = channel
                 while process.unsent:
@@ -158,3 +239,11 @@ class WorkerPool:
 
         channel = LoopChannel(connection, asyncio.get_running_loop(), hear)
         self._channels.add(channel)
+
+
+def packed(orders: object) -> bytes:
+    """Pickle orders for a worker."""
+    try:
+        return pack_input(orders)
+    except Exception as error:
+        raise UsageError(f"The source's splits cannot be sent to the workers: {error}.") from error

@@ -8,7 +8,6 @@ import asyncio
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any
 
 from amr.executors.processes.protocol import messages as m
 
@@ -28,7 +27,7 @@ class Channel:
         self._unread = bytearray()
         self.peer_has_gone = False
 
-    def send(self, message: tuple[Any, ...]) -> None:
+    def send(self, message: m.Message) -> None:
         """Queue a message, and write what fits."""
         body = m.encode(message)
         self.unsent += _LENGTH.pack(len(body)) + body
@@ -44,7 +43,7 @@ class Channel:
         except OSError:
             self.unsent.clear()
 
-    def receive(self) -> list[Any]:
+    def receive(self) -> list[m.Message]:
         """Return the whole messages that have arrived."""
         try:
             while data := self.connection.recv(_READ_BYTES):
@@ -69,7 +68,7 @@ class LoopChannel(Channel):
         self,
         connection: socket.socket,
         loop: asyncio.AbstractEventLoop,
-        hear: Callable[[Any], None],
+        hear: Callable[[m.Message | None], None],
     ) -> None:
         super().__init__(connection)
         self._loop = loop

@@ -3,11 +3,12 @@
 import mmap
 
 from amr.model.errors import writing_to
+from amr.schedule.tasks import Task
 
 _FIELD_BYTES = 32
 
 
-def read_crash_note(scratch: str, serial: int) -> tuple[str | None, str | None]:
+def read_crash_note(scratch: str, serial: int) -> tuple[Task | None, str | None]:
     """Return the last task that a worker started, and the `faults` step that killed it."""
     try:
         with open(_path(scratch, serial), "rb") as file:
@@ -17,7 +18,7 @@ def read_crash_note(scratch: str, serial: int) -> tuple[str | None, str | None]:
     task, fault = (
         field.strip(b"\0").decode() for field in (content[:_FIELD_BYTES], content[_FIELD_BYTES:])
     )
-    return task or None, fault or None
+    return Task.named(task) if task else None, fault or None
 
 
 def _path(scratch: str, serial: int) -> str:
@@ -33,9 +34,9 @@ class CrashNote:
             file.flush()
             self._mapped = mmap.mmap(file.fileno(), 0)
 
-    def note_task(self, name: str) -> None:
+    def note_task(self, task: Task) -> None:
         """Record that a task is starting."""
-        self._write(name, 0)
+        self._write(task.name, 0)
 
     def note_fault(self, during: str) -> None:
         """Record that the worker is about to be killed on purpose."""

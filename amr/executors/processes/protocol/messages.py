@@ -3,7 +3,8 @@
 Times are `time.monotonic()`, which all processes of a machine share.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
 
 import msgpack
 
@@ -63,45 +64,36 @@ class Hello(NamedTuple):
 class Setup(NamedTuple):
     """Driver to worker, in answer."""
 
-    name: str
+    host: int
     run: int
     scratch: str
     sockets: str
     stage_file: str
     beat_s: float
     faults: list[str]
-
-
-class UsePartitioner(NamedTuple):
-    """Driver to worker: the plan that the sample gave."""
-
-    pickled: bytes
+    """The steps in which it is to die."""
+    homes: list[int]
+    """The host of each partition's reducer. Empty on the virtual clock, which has no sockets."""
 
 
 class Work(NamedTuple):
-    """Driver to worker: an `Assign`, with the pickled splits that it needs."""
+    """Driver to worker: a pickled order, or on the virtual clock a folder and a request."""
 
-    attempt: int
-    tasks: list[Any]
-    close: bool
-    inputs: list[int]
-    segments: int
-    """How many segments the attempts `inputs` sent to this worker."""
-    splits: bytes
-
-
-class Idle(NamedTuple):
-    """Worker or spawner to driver: ready for work."""
-
-
-class Done(NamedTuple):
-    """Worker to driver: a pickled tally, and (start, end, CPU, blocked, queued) for each task."""
-
-    attempt: int
     pickled: bytes
-    spans: list[Any]
-    segments: list[Any]
-    """(partition, how many were sent to it)."""
+    inputs: Sequence[int] = ()
+    """The attempts whose segments it reads from its inbox."""
+    segments: int = 0
+    """How many those have sent it."""
+
+
+class Ready(NamedTuple):
+    """Spawner to driver: it has started."""
+
+
+class Finished(NamedTuple):
+    """Worker to driver, once for each `Work`: what that gave, pickled."""
+
+    pickled: bytes
 
 
 class Raised(NamedTuple):
@@ -123,7 +115,7 @@ class Beat(NamedTuple):
 class Offer(NamedTuple):
     """Worker to driver: (ticket, partition, bytes) of segments that wait for the network."""
 
-    segments: list[Any]
+    segments: list[tuple[int, int, int]]
 
 
 class Release(NamedTuple):
@@ -133,18 +125,25 @@ class Release(NamedTuple):
 
 
 class Crossed(NamedTuple):
-    """Worker to driver: (partition, bytes, offered, released, received, CPU) of sent segments."""
+    """Worker to driver: (partition, bytes, offered, released, received) of written segments."""
 
-    segments: list[Any]
-
-
-_KINDS = (
-    *(Surroundings, Fork, Kill, Own, End, Forked, Exited, Hello, Setup),
-    *(UsePartitioner, Work, Idle, Done, Raised, Beat, Offer, Release, Crossed),
-)
+    segments: list[tuple[int, int, float, float, float]]
 
 
-def encode(message: tuple[Any, ...]) -> bytes:
+class Stored(NamedTuple):
+    """Worker to driver: (attempt, partition) of segments that are safe in an inbox."""
+
+    segments: list[tuple[int, int]]
+
+
+Message = (
+    Surroundings | Fork | Kill | Own | End | Forked | Exited | Ready
+    | Hello | Setup | Work | Finished | Raised | Beat | Offer | Release | Crossed | Stored
+)  # fmt: skip
+_KINDS = get_args(Message)
+
+
+def encode(message: Message) -> bytes:
     """Return a message's bytes."""
     body: bytes = msgpack.packb(
         [_KINDS.index(type(message)), *message], unicode_errors="surrogatepass"
@@ -152,7 +151,8 @@ def encode(message: tuple[Any, ...]) -> bytes:
     return body
 
 
-def decode(body: bytes | bytearray) -> Any:
+def decode(body: bytes | bytearray) -> Message:
     """Undo `encode`."""
     kind, *fields = msgpack.unpackb(body, unicode_errors="surrogatepass")
-    return _KINDS[kind](*fields)
+    message: Message = _KINDS[kind](*fields)
+    return message

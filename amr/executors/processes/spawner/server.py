@@ -100,7 +100,7 @@ class _Spawner:
             match message:
                 case m.Surroundings():
                     run.surroundings = message
-                    run.channel.send(m.Idle())
+                    run.channel.send(m.Ready())
                 case m.Own(folder):
                     run.folders.append(folder)
                 case m.Fork() if not is_over:

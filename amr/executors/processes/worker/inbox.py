@@ -1,16 +1,18 @@
-"""Holds a reducer's segments on disk until their attempts commit.
+"""Holds a reducer's segments on disk until it runs.
 
 A segment is acknowledged only once it is whole in the file, so a replacement reducer finds all that
-was acknowledged and no map runs again. Repeats are dropped, and only committed attempts are read.
+was acknowledged and no map runs again. Repeats are dropped, and a task reads only the
+attempts that it is told to.
 """
 
 import asyncio
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 
-from amr.executors.processes.worker.outbox import ACK, Wiring
+from amr.executors.processes.protocol import messages as m
+from amr.executors.processes.worker.outbox import ACK, ADDRESS, Wiring
 from amr.model.errors import OutputError, writing_to
 from amr.records.frames import PREFIX_BYTES, DamagedSegment, FrameFile, Header, frame_size, unseal
 
@@ -19,23 +21,23 @@ _SOCKET_CHECK_S = 1.0
 
 
 class Inbox:
-    """The segments of one partition."""
+    """The segments of the partitions that live on one host, with a file for each partition."""
 
-    def __init__(self, wiring: Wiring, run: int, partition: int, scratch: str) -> None:
+    def __init__(self, wiring: Wiring, setup: m.Setup) -> None:
         self._wiring = wiring
-        self._run = run
-        self._socket = wiring.socket_of(partition)
-        self._partition = partition
-        self._scratch = scratch
-        self._places: dict[Header, tuple[int, int]] = {}
-        self._file: FrameFile
+        self._setup = setup
+        self._socket = wiring.socket_of(setup.host)
+        self._places: dict[int, dict[Header, tuple[int, int]]] = {}
+        self._files: dict[int, FrameFile] = {}
 
     async def listen(self, senders: int) -> None:
         """Replay what an earlier reducer stored, and take more."""
-        with writing_to(self._scratch):
-            path = os.path.join(self._scratch, f"inbox-{self._partition}")
-            self._file = FrameFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
-            self._places.update(self._file.replay())
+        setup = self._setup
+        with writing_to(setup.scratch):
+            for partition in (n for n, home in enumerate(setup.homes) if home == setup.host):
+                path = os.path.join(setup.scratch, f"inbox-{partition}")
+                file = FrameFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+                self._files[partition], self._places[partition] = file, dict(file.replay())
             self._server = await asyncio.start_unix_server(
                 lambda reader, writer: self._wiring.spawn(self._receive(reader, writer)),
                 self._socket,
@@ -44,16 +46,17 @@ class Inbox:
             )
         self._wiring.spawn(self._watch_socket())
 
-    def segments(self, attempts: Collection[int], due: int, shared: bool) -> Iterator[bytes]:
-        """Return the segments of these attempts, which sent `due` of them, in input order."""
-        places = self._places.copy()
+    def segments(self, partition: int, work: m.Work, shared: bool) -> Iterator[bytes]:
+        """Return the segments that an order is to read, in input order."""
+        places, attempts = self._places[partition].copy(), set(work.inputs)
         headers = sorted(header for header in places if header.attempt in attempts)
-        if len(headers) != due:
+        if len(headers) != work.segments:
             raise DamagedSegment(
-                f"The inbox of reducer-{self._partition} in {self._scratch} was cut short or "
-                f"removed: it holds {len(headers):,} of {due:,} segments."
+                f"The inbox of reducer-{partition} in {self._setup.scratch} was cut short or "
+                f"removed: it holds {len(headers):,} of {work.segments:,} segments."
             )
-        return (self._file.read(places[header]) for header in headers if header.shared == shared)
+        file = self._files[partition]
+        return (file.read(places[header]) for header in headers if header.shared == shared)
 
     async def _watch_socket(self) -> None:
         # Senders cannot tell a removed socket from a reducer that is being replaced, so they wait.
@@ -65,16 +68,18 @@ class Inbox:
         # A sender that dies in mid-segment never commits, so its torn segment is not missed.
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
             while not writer.is_closing():
-                prefix = await reader.readexactly(PREFIX_BYTES)
-                self._store(prefix + await reader.readexactly(frame_size(prefix) - PREFIX_BYTES))
+                head = await reader.readexactly(ADDRESS.size + PREFIX_BYTES)
+                (partition,), prefix = ADDRESS.unpack_from(head), head[ADDRESS.size :]
+                rest = await reader.readexactly(frame_size(prefix) - PREFIX_BYTES)
+                self._store(partition, prefix + rest)
                 self._wiring.trip("shuffle")
                 if not writer.is_closing():
                     writer.write(ACK.pack(time.monotonic()))
 
-    def _store(self, frame: bytes) -> None:
+    def _store(self, partition: int, frame: bytes) -> None:
         header, _ = unseal(frame)
-        if header.run != self._run:
+        if header.run != self._setup.run:
             raise DamagedSegment("A segment of another run reached a reducer.")
-        if header not in self._places:
-            with writing_to(self._scratch):
-                self._places[header] = self._file.append(frame)
+        if header not in self._places[partition]:
+            with writing_to(self._setup.scratch):
+                self._places[partition][header] = self._files[partition].append(frame)

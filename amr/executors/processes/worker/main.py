@@ -9,9 +9,10 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from functools import cache
 from queue import SimpleQueue
-from typing import Any
 
 import uvloop
 
@@ -21,10 +22,16 @@ from amr.executors.processes.protocol.crash_note import CrashNote
 from amr.executors.processes.protocol.sockets import connect
 from amr.executors.processes.worker.inbox import Inbox
 from amr.executors.processes.worker.outbox import Outbox, Wiring
-from amr.executors.processes.worker.task_runner import TaskRunner
+from amr.executors.processes.worker.warmth import warm_recorder
 from amr.model.context import Pulse
 from amr.model.errors import AmrError, UsageError, writing_to
-from amr.records.pickling import receive
+from amr.records.pickling import pack, receive, unpack
+from amr.tasks.clocks import Clocks
+from amr.tasks.failures import blaming
+from amr.tasks.orders import Done, Order
+from amr.tasks.recorder import Recorder
+from amr.tasks.recordings import Recording
+from amr.tasks.runner import AttemptRunner
 from amr.tasks.stage import Stage
 
 _GIL_TURN_S = 0.001
@@ -51,14 +58,14 @@ class _Worker:
     def __init__(self, order: m.Fork) -> None:
         self._order = order
         self._loop = uvloop.new_event_loop()
-        self._orders: SimpleQueue[Any] = SimpleQueue()
+        self._setups: SimpleQueue[m.Setup] = SimpleQueue()
+        self._orders: SimpleQueue[m.Work] = SimpleQueue()
         self._pulse = Pulse()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_idle = False
         self._stage: Stage | None = None
         self._outbox: Outbox | None = None
         self._driver: LoopChannel
-        self._box: CrashNote
 
     def serve(self) -> None:
         try:
@@ -69,19 +76,25 @@ class _Worker:
         self._loop.set_exception_handler(self._callback_failed)
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         try:
-            runner = self._set_up(self._orders.get())
+            obey = self._set_up(self._setups.get())
             while True:
                 self._is_idle = True
                 order = self._orders.get()
                 self._is_idle = False
-                runner.obey(order)
+                result = obey(order)
+                for stream in (sys.stdout, sys.stderr):
+                    with suppress(OSError, ValueError):
+                        stream.flush()
+                with blaming("a receipt or a traced value cannot be pickled"):
+                    finished = m.Finished(pack(result))
+                self._loop.call_soon_threadsafe(self._tell, finished)
         except BaseException as error:
             self._is_idle = True
             self._loop.call_soon_threadsafe(self._report, error)
             threading.Event().wait()
 
-    def _set_up(self, setup: m.Setup) -> TaskRunner:
-        self._box = CrashNote(setup.scratch, self._order.serial)
+    def _set_up(self, setup: m.Setup) -> Callable[[m.Work], object]:
+        note = CrashNote(setup.scratch, self._order.serial)
         with writing_to(setup.scratch), open(setup.stage_file, "rb") as file:
             shipped = file.read()
         try:
@@ -92,37 +105,69 @@ class _Worker:
                 "What the job uses must be importable, or be defined in the script itself."
             ) from None
 
+        if stage.options.clock == "real":
+            return self._over_sockets(stage, setup, note)
+
+        @cache
+        def recorder_for(folder: str) -> Recorder:
+            return warm_recorder(stage, folder, self._pulse)
+
+        def record(work: m.Work) -> Recording:
+            folder, request = unpack(work.pickled)
+            return recorder_for(folder).run(request)
+
+        return record
+
+    def _over_sockets(
+        self, stage: Stage, setup: m.Setup, note: CrashNote
+    ) -> Callable[[m.Work], Done | None]:
         def trip(during: str) -> None:
             if during in setup.faults:
-                if during == "shuffle" and self._outbox is not None:
-                    self._outbox.flush_news()
-                self._box.note_fault(during)
+                if during == "shuffle":
+                    outbox.flush_news()
+                note.note_fault(during)
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        def socket_of(partition: int) -> str:
-            return os.path.join(setup.sockets, str(partition))
+        def socket_of(host: int) -> str:
+            return os.path.join(setup.sockets, str(host))
+
+        def obey(work: m.Work) -> Done | None:
+            order: Order = unpack(work.pickled)
+            return runner.obey(
+                order, lambda task, shared: inbox.segments(task.number, work, shared)
+            )
 
         options = stage.options
         wiring = Wiring(self._loop, self._tell, self._spawn, socket_of, trip)
-        self._outbox = Outbox(wiring, options.memory_bytes // 4, options.links is not None)
-        role, _, number = setup.name.partition("-")
-        inbox = None
-        if role == "reducer":
-            inbox = Inbox(wiring, setup.run, int(number), setup.scratch)
+        throttled = options.links is not None
+        outbox = self._outbox = Outbox(wiring, setup.homes, options.outbox_bytes, throttled)
+        inbox = Inbox(wiring, setup)
+        if setup.host in setup.homes:
             asyncio.run_coroutine_threadsafe(inbox.listen(len(options.hosts)), self._loop).result()
             trip("map")
-        return TaskRunner(stage, setup.run, wiring, self._outbox, inbox, self._box, self._pulse)
+        runner = AttemptRunner(
+            stage,
+            setup.run,
+            outbox.put,
+            clock=Clocks(lambda: outbox.blocked_s),
+            pulse=self._pulse,
+            before_task=note.note_task,
+            after_task=lambda task: trip(task.kind),
+        )
+        return obey
 
-    def _hear(self, message: Any) -> None:
-        if message is None:
-            _die()
-        elif isinstance(message, m.Release) and self._outbox is not None:
-            for ticket in message.tickets:
-                self._outbox.release(ticket)
-        else:
-            if isinstance(message, m.Setup):
+    def _hear(self, message: m.Message | None) -> None:
+        match message:
+            case None:
+                _die()
+            case m.Release(tickets) if self._outbox is not None:
+                for ticket in tickets:
+                    self._outbox.release(ticket)
+            case m.Setup():
                 self._spawn(self._beat(message.beat_s))
-            self._orders.put(message)
+                self._setups.put(message)
+            case m.Work():
+                self._orders.put(message)
 
     async def _beat(self, period_s: float) -> None:
         last = None
@@ -133,7 +178,7 @@ class _Worker:
                 self._tell(m.Beat(self._pulse.input_bytes))
             last = now
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[object, object, None]) -> None:
         task = self._loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._ended)
@@ -143,11 +188,14 @@ class _Worker:
         if (error := task.exception()) is not None:
             self._report(error)
 
-    def _callback_failed(self, _: object, context: dict[str, Any]) -> None:
+    def _callback_failed(self, _: object, context: Mapping[str, object]) -> None:
         # Printed and passed over, such an error would leave the run waiting.
-        self._report(context.get("exception") or RuntimeError(context["message"]))
+        error = context.get("exception")
+        self._report(
+            error if isinstance(error, BaseException) else RuntimeError(context["message"])
+        )
 
-    def _tell(self, message: tuple[Any, ...]) -> None:
+    def _tell(self, message: m.Message) -> None:
         self._driver.send(message)
 
     def _report(self, error: BaseException) -> None:

@@ -9,14 +9,15 @@ import asyncio
 import struct
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
 
 from amr.executors.processes.protocol import messages as m
 
+ADDRESS = struct.Struct("<H")
+"""Goes before each segment: its partition. One process may hold several reducers."""
 ACK = struct.Struct("<d")
 """A reducer's answer to each segment, in order: the time at which it was stored."""
 
@@ -28,7 +29,6 @@ class _Segment:
     attempt: int
     partition: int
     frame: bytes
-    cpu_s: float
     offered_s: float = 0.0
     released_s: float = 0.0
 
@@ -38,31 +38,35 @@ class Wiring:
     """How the outbox and the inbox reach the rest of their worker."""
 
     loop: asyncio.AbstractEventLoop
-    tell: Callable[[tuple[Any, ...]], None]
-    spawn: Callable[[Coroutine[Any, Any, None]], None]
+    tell: Callable[[m.Message], None]
+    spawn: Callable[[Coroutine[object, object, None]], None]
     socket_of: Callable[[int], str]
+    """Gives the address of a host's inbox."""
     trip: Callable[[str], None]
+    """Kills this worker if `faults` asks for that in this step."""
 
 
 class Outbox:
-    """`put` and `after` are called by the task's thread; all else runs on the loop."""
+    """`put` is called by the task's thread; all else runs on the loop."""
 
-    def __init__(self, wiring: Wiring, limit_bytes: int, throttled: bool) -> None:
+    def __init__(
+        self, wiring: Wiring, homes: Sequence[int], limit_bytes: int, throttled: bool
+    ) -> None:
         self._wiring = wiring
-        self._limit_bytes = max(limit_bytes, 1)
+        self._homes = homes
+        self._limit_bytes = limit_bytes
         self._throttled = throttled
         self._room = threading.Condition()
         self._held_bytes = 0
         self._tickets = count()
         self._offered: dict[int, _Segment] = {}
-        self._lanes: dict[int, _Lane] = {}
-        self._unacknowledged: Counter[int] = Counter()
-        self._waiters: dict[int, Callable[[], None]] = {}
-        self._news: dict[type, list[Any]] = {}
+        self._connections: dict[int, _Connection] = {}
+        self._news = m.Offer([]), m.Crossed([]), m.Stored([])
+        self._has_news = False
         self.is_blocked = False
         self.blocked_s = 0.0
 
-    def put(self, attempt: int, partition: int, frame: bytes, cpu_s: float) -> None:
+    def put(self, attempt: int, partition: int, frame: bytes) -> None:
         """Queue a segment, waiting for room if need be."""
         with self._room:
             if self._held_bytes >= self._limit_bytes:
@@ -71,73 +75,58 @@ class Outbox:
                 self.is_blocked = False
                 self.blocked_s += time.monotonic() - began_s
             self._held_bytes += len(frame)
-        segment = _Segment(attempt, partition, frame, cpu_s)
-        self._wiring.loop.call_soon_threadsafe(self._accept, segment)
-
-    def after(self, attempt: int, action: Callable[[], None]) -> None:
-        """Do something, on the loop, once all of an attempt's segments are stored."""
-        self._wiring.loop.call_soon_threadsafe(self._await, attempt, action)
+        self._wiring.loop.call_soon_threadsafe(self._offer, _Segment(attempt, partition, frame))
 
     def release(self, ticket: int) -> None:
         """Write a segment that has crossed the emulated network."""
         segment = self._offered.pop(ticket)
         segment.released_s = time.monotonic() if self._throttled else segment.offered_s
-        if segment.partition not in self._lanes:
-            lane = self._lanes[segment.partition] = _Lane(self._stored, self._dropped)
-            self._wiring.spawn(lane.run(self._wiring.socket_of(segment.partition)))
-        self._lanes[segment.partition].write(segment)
+        if (host := self._homes[segment.partition]) not in self._connections:
+            connection = self._connections[host] = _Connection(self._stored, self._dropped)
+            self._wiring.spawn(connection.run(self._wiring.socket_of(host)))
+        self._connections[host].write(segment)
 
-    def _accept(self, segment: _Segment) -> None:
-        self._unacknowledged[segment.attempt] += 1
-        self._offer(segment)
+    def flush_news(self) -> None:
+        """Tell the driver what has happened to segments since the last time."""
+        self._has_news = False
+        for message in self._news:
+            if message.segments:
+                self._wiring.tell(message)
+                message.segments.clear()
 
     def _offer(self, segment: _Segment) -> None:
         ticket, segment.offered_s = next(self._tickets), time.monotonic()
         self._offered[ticket] = segment
         if self._throttled:
-            self._report(m.Offer, (ticket, segment.partition, len(segment.frame)))
+            self._coming_news()[0].segments.append((ticket, segment.partition, len(segment.frame)))
         else:
             self.release(ticket)
 
     def _stored(self, segment: _Segment, received_s: float) -> None:
         self._crossed(segment, received_s)
         self._wiring.trip("shuffle")
+        self._coming_news()[2].segments.append((segment.attempt, segment.partition))
         with self._room:
             self._held_bytes -= len(segment.frame)
             self._room.notify()
-        self._unacknowledged[segment.attempt] -= 1
-        if segment.attempt in self._waiters:
-            self._await(segment.attempt, self._waiters.pop(segment.attempt))
 
     def _dropped(self, segment: _Segment) -> None:
         self._crossed(segment, time.monotonic())
         self._offer(segment)
 
-    def _await(self, attempt: int, action: Callable[[], None]) -> None:
-        if self._unacknowledged[attempt]:
-            self._waiters[attempt] = action
-        else:
-            del self._unacknowledged[attempt]
-            self.flush_news()
-            action()
-
     def _crossed(self, segment: _Segment, received_s: float) -> None:
-        times = (segment.offered_s, segment.released_s, received_s, segment.cpu_s)
-        self._report(m.Crossed, (segment.partition, len(segment.frame), *times))
+        times_s = segment.offered_s, segment.released_s, received_s
+        self._coming_news()[1].segments.append((segment.partition, len(segment.frame), *times_s))
 
-    def _report(self, kind: type, row: tuple[Any, ...]) -> None:
-        if not self._news:
+    def _coming_news(self) -> tuple[m.Offer, m.Crossed, m.Stored]:
+        """Return the messages that go out together when the loop next turns."""
+        if not self._has_news:
+            self._has_news = True
             self._wiring.loop.call_soon(self.flush_news)
-        self._news.setdefault(kind, []).append(row)
-
-    def flush_news(self) -> None:
-        """Tell the driver of the segments that were offered, or crossed, since the last time."""
-        while self._news:
-            kind, rows = self._news.popitem()
-            self._wiring.tell(kind(rows))
+        return self._news
 
 
-class _Lane:
+class _Connection:
     """The connection to one reducer, made again whenever that reducer is replaced."""
 
     def __init__(
@@ -154,7 +143,7 @@ class _Lane:
             self._waiting.append(segment)
         else:
             self._written.append(segment)
-            self._writer.write(segment.frame)
+            self._writer.writelines([ADDRESS.pack(segment.partition), segment.frame])
 
     async def run(self, path: str) -> None:
         while True:

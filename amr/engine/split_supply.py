@@ -9,9 +9,9 @@ import aiofiles.os
 
 from amr.engine.inputs import Feed, drawn_file
 from amr.engine.threads import to_the_end
-from amr.model.errors import InputError, UsageError
-from amr.records.pickling import pack_input
-from amr.schedule import events as d
+from amr.model.errors import InputError
+from amr.schedule import events as e
+from amr.schedule.tasks import Kind, Try
 
 _STALL_S = 1.0
 
@@ -19,7 +19,7 @@ _STALL_S = 1.0
 class Supply:
     """Posts `SplitsAdded`, or the error that drawing raised."""
 
-    def __init__(self, feed: Feed, post: Callable[[d.Event | BaseException], None]) -> None:
+    def __init__(self, feed: Feed, post: Callable[[e.Event | BaseException], None]) -> None:
         self._later = feed.later
         self._post = post
         self._wanted = asyncio.Event()
@@ -49,27 +49,17 @@ class Supply:
         """Allow one more split."""
         self._wanted.set()
 
-    def pack(self, tasks: Sequence[d.Task]) -> bytes:
-        """Pickle the splits that these tasks read."""
-        splits = [self.splits[task.index] for task in tasks if task.kind == "map"]
-        try:
-            return pack_input(self.splits if tasks and tasks[0].kind == "sample" else splits)
-        except Exception as error:
-            raise UsageError(
-                f"The source's splits cannot be sent to the workers: {error}."
-            ) from error
-
-    async def forget(self, tasks: Sequence[d.Task]) -> None:
+    async def forget(self, tries: Sequence[Try]) -> None:
         """Remove the files of drawn splits that have committed."""
-        for task in tasks if self._later else ():
-            if task.kind == "map" and (path := drawn_file(self.splits[task.index])):
+        for (kind, number), _ in tries if self._later else ():
+            if kind is Kind.MAP and (path := drawn_file(self.splits[number])):
                 with suppress(FileNotFoundError):
                     await aiofiles.os.remove(path)
 
     async def _draw(self) -> None:
         sizes = [split.size_bytes for split in self.splits]
         while self._later is not None:
-            self._post(d.SplitsAdded(sizes, last=False))
+            self._post(e.SplitsAdded(sizes, last=False))
             await self._wanted.wait()
             self._drawing_since_s = time.monotonic()
             split = await anext(self._later, None)
@@ -80,7 +70,7 @@ class Supply:
             self._wanted.clear()
             self.splits.append(split)
         self.totals = len(self.splits), sum(split.size_bytes for split in self.splits)
-        self._post(d.SplitsAdded(sizes, last=True))
+        self._post(e.SplitsAdded(sizes, last=True))
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         if task.cancelled():

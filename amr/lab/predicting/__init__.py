@@ -1,0 +1,1 @@
+"""`predict`: a recorded run, replayed on the virtual clock in another setting."""
