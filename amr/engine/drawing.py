@@ -18,13 +18,14 @@ from typing import Any
 from amr.engine.shares import Shares
 from amr.engine.threads import UserThread, in_thread
 from amr.formats.spool import Spooled, SpoolSource
-from amr.model.copies import ATOMS, copy_of
+from amr.model.copies import sized_copy
 from amr.model.errors import AmrError, InputError, writing_to
 from amr.model.stores import Split
-from amr.records.pickling import pack_input
+from amr.records.pickling import TooLarge, pack_input
 
 _MOST_BLOCK_RECORDS = 4096
 _BLOCK_BYTES = 1 << 20
+_MOST_BLOCK_BYTES = 4 * _BLOCK_BYTES
 _SLOW_SOURCE_S = 0.5
 
 
@@ -67,9 +68,13 @@ class Spooler:
         return math.inf if self._split_bytes is None else time.monotonic() + _SLOW_SOURCE_S
 
     def write(self, records: list[Any]) -> None:
-        """Add records to the open split, as one block."""
+        """Add records to the open split: as one block, or as more if they are large."""
         try:
-            block = pack_input(records)
+            block = pack_input(records, _MOST_BLOCK_BYTES if len(records) > 1 else math.inf)
+        except TooLarge:
+            self.write(records[: len(records) // 2])
+            self.write(records[len(records) // 2 :])
+            return
         except Exception as error:
             where = f"{self._name}, from record {self._next}"
             raise InputError(f"A record cannot be pickled ({where}): {error}") from error
@@ -129,10 +134,15 @@ class Spooler:
         return open(descriptor, "wb")
 
     def _copies(self, records: Iterator[Any]) -> list[Any]:
-        block, now = [], time.monotonic
+        block, now, room_bytes = [], time.monotonic, _MOST_BLOCK_BYTES
         for record in records:
-            block.append(record if type(record) in ATOMS else copy_of(record))
-            if now() > self._due_s:
+            if type(record) is str:
+                room_bytes -= len(record)
+            elif type(record) is not int:
+                record, size_bytes = sized_copy(record)
+                room_bytes -= size_bytes
+            block.append(record)
+            if room_bytes < 0 or now() > self._due_s:
                 break
         return block
 
@@ -179,14 +189,16 @@ async def draw(
 async def draw_async(records: AsyncIterable[Any], spooler: Spooler) -> AsyncGenerator[Split]:
     """The same for an async iterable, which runs on the caller's loop."""
     block: list[Any] = []
-    due_s = spooler.waits_until_s
+    due_s, room_bytes = spooler.waits_until_s, _MOST_BLOCK_BYTES
     with spooler.drawing():
         async for record in records:
-            block.append(copy_of(record))
+            copied, size_bytes = sized_copy(record)
+            block.append(copied)
+            room_bytes -= size_bytes
             late = time.monotonic() > due_s
-            if late or len(block) >= spooler.wanted:
+            if late or room_bytes < 0 or len(block) >= spooler.wanted:
                 await in_thread(spooler.write, block)
-                block = []
+                block, room_bytes = [], _MOST_BLOCK_BYTES
                 if late or spooler.full:
                     yield spooler.cut()
                     due_s = spooler.waits_until_s

@@ -7,6 +7,7 @@ them by token. That also gives the driver its own classes back, untouched.
 
 import io
 import marshal
+import math
 import os
 import pickle
 import sys
@@ -92,9 +93,26 @@ def shipped_classes(stage: object) -> tuple[type, ...]:
     return tuple(shipment.classes_by_value(stage, _JobPickler).values())
 
 
-def pack_input(records: Any) -> bytes:
-    """Pickle records in the driver, with the definitions that a worker cannot import."""
-    stream = io.BytesIO()
+class TooLarge(Exception):
+    """A pickle passed its limit."""
+
+
+class _LimitedStream(io.BytesIO):
+    def __init__(self, most_bytes: float) -> None:
+        self._most_bytes = most_bytes
+
+    def write(self, data: Any) -> int:
+        if self.tell() > self._most_bytes:
+            raise TooLarge
+        return super().write(data)
+
+
+def pack_input(records: object, most_bytes: float = math.inf) -> bytes:
+    """Pickle records in the driver, with the definitions that a worker cannot import.
+
+    It gives up with `TooLarge` soon after `most_bytes`.
+    """
+    stream = _LimitedStream(most_bytes)
     with _InputPickler(stream) as pickler:
         pickler.dump(records)
     return stream.getvalue()

@@ -163,7 +163,8 @@ class Values:
 
     def bytes_before_each(self, rows: Numbers) -> Numbers:
         """Return `bytes_before` for many rows."""
-        return sum((o[rows] - o[0] for o in self._string_offsets), 8 * rows * len(self.arrays))
+        sizes: Numbers = 8 * len(self.arrays) * rows
+        return sum((o[rows] - o[0] for o in self._string_offsets), sizes)
 
     def column(self) -> Column:
         """Return the values for a sink."""
