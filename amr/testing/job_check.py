@@ -94,7 +94,8 @@ class _Check:
         for job, options in resolve(self.job, {**PLAIN, **setting.options}, self.options):
             if setting.recombines and not isinstance(job.combiner, BlockReducer | None):
                 job = replace(job, combiner=_Recombining(job.combiner))
-            yield Stage(job, SpecimenSource(), _Kept(), options, None, guarded=setting.guarded)
+            stage = Stage(job, SpecimenSource(), _Kept(), options, None, guarded=setting.guarded)
+            yield replace(stage, recompiles_at_once=setting.recompiles)
 
     def answer(self, setting: Setting, specimens: Sequence[Specimen]) -> Answer:
         splits = splits_of(_laid_out(setting, specimens))

@@ -14,6 +14,10 @@ _REPEAT_FIX = (
     "The job uses chance, the clock, or state that outlives a task. Keep state in an amr.Mapper or "
     "amr.Reducer, and seed chance from the record or the key."
 )
+_FORM_FIX = (
+    "On a large input amr runs a copy of the map whose yields append to a list, and this map can "
+    "tell. To keep it as written, wrap it: map=lambda record: your_map(record)"
+)
 _SPLITS_FIX = (
     "The map carries state from one record to the next, and every split starts afresh. "
     "Emit what you know of each record, and bring it together in the reducer."
@@ -39,6 +43,7 @@ class Setting:
     options: Mapping[str, Any] = field(default_factory=dict)
     recombines: bool = False
     guarded: bool = False
+    recompiles: bool = False
 
     @property
     def combines(self) -> bool:
@@ -60,6 +65,7 @@ def other_settings(job: Job, count: int, reorder: bool) -> Iterator[Setting]:
     once = {"combine": "task"}
 
     yield Setting("run again in the same way", _REPEAT_FIX, whole)
+    yield Setting("with the map recompiled, as on a large input", _FORM_FIX, whole, recompiles=True)
     for layout in cuts:
         yield Setting("in several splits", _SPLITS_FIX, layout, {"mappers": 3})
     yield Setting("on 3 reducers", _KEYS_FIX, whole, {"reducers": 3})

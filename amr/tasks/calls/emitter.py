@@ -20,8 +20,8 @@ from amr.model.errors import OutputError, TaskError
 from amr.model.stores import gather
 from amr.records.values.columns import Values, repeated
 from amr.tasks.calls.batch_output import Output, as_pairs
-from amr.tasks.calls.fusing import Fill, Filled, fused
 from amr.tasks.calls.pausing import feeds_user_code, held_back, is_inside_with
+from amr.tasks.calls.recompiled_map import Fill, Filled, recompiled_fill
 from amr.tasks.calls.snapshots import BLOCK_BYTES, SHORT_TEXT, STRIDE, Snapshots, Taken
 from amr.tasks.failures import USER_FAILURES, short, task_error
 from amr.tasks.stage import Stage
@@ -29,7 +29,7 @@ from amr.tasks.stage import Stage
 _MOST_PAIRS = 16_384
 _MOST_TEXT_PAIRS = 4096
 """Text keys need no encoding, so they gain more from a block that stays in the cache."""
-_FUSE_PAST_PAIRS = 20_000
+_RECOMPILE_PAST_PAIRS = 20_000
 """Compiling takes some milliseconds, which a small job would not win back."""
 
 
@@ -88,8 +88,9 @@ class Emitter:
         copies_keys = self._phase == "reduce" or bool(stage and not stage.options.reducers)
         snapshots = self._snapshots or Snapshots(stage, "sink" if copies_keys else "shuffle")
         self._snapshots = snapshots
-        is_large = self._pairs + length_hint(items) > _FUSE_PAST_PAIRS
-        if is_large and not others and (fill := fused(function, items, snapshots, copies_keys)):
+        is_large = self._pairs + length_hint(items) > _RECOMPILE_PAST_PAIRS
+        recompiles = not others and (is_large or (stage and stage.recompiles_at_once))
+        if recompiles and (fill := recompiled_fill(function, items, snapshots, copies_keys)):
             return fill
         return partial(_gather, _pairs_of(function, items, *others), snapshots, copies_keys)
 

@@ -32,7 +32,7 @@ def separate_copy(item: T) -> T:
         with _Keeping(stream, keeps_functions=True) as pickler:
             pickler.dump(item)
     stream.seek(0)
-    copy: T = _Restoring(stream, pickler.kept).load()
+    copy: T = Restoring(stream, pickler.kept).load()
     return copy
 
 
@@ -58,7 +58,9 @@ class _Keeping(DriverPickler):
         return len(self.kept) - 1
 
 
-class _Restoring(pickle.Unpickler):
+class Restoring(pickle.Unpickler):
+    """Loads a pickle whose persistent ids are places in a list."""
+
     def __init__(self, stream: io.BytesIO, kept: list[object]) -> None:
         super().__init__(stream)
         self._kept = kept

@@ -23,6 +23,7 @@ import numpy as np
 
 from amr.model.comparable import Narrow, frozen
 from amr.records.arrays import Numbers
+from amr.tasks.calls.job_copies import Restoring
 from amr.tasks.failures import USER_FAILURES
 
 Shake = Callable[[list[object]], list[object]]
@@ -126,8 +127,7 @@ def _shaken(strength: float, rng: random.Random, values: list[object]) -> list[o
     stream = io.BytesIO()
     shaking = _Shaking(stream, strength, rng)
     shaking.dump(values)
-    hook = {"persistent_load": shaking.kept.__getitem__}
-    return list(type("Restoring", (pickle.Unpickler,), hook)(io.BytesIO(stream.getvalue())).load())
+    return list(Restoring(io.BytesIO(stream.getvalue()), shaking.kept).load())
 
 
 class _Shaking(pickle.Pickler):

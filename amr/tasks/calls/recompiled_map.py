@@ -18,9 +18,9 @@ from types import CodeType, FunctionType, MethodType
 from amr.model.columns import Column
 from amr.model.copies import ATOMS, copy_of
 from amr.records.values.columns import repeated
+from amr.tasks.calls.bulk_split import words_in
 from amr.tasks.calls.recompiling import recompiled
 from amr.tasks.calls.snapshots import STRIDE, Snapshots, Taken
-from amr.tasks.calls.words import words_in
 from amr.tasks.calls.yields import Appending
 
 Filled = tuple[Column, Taken, bool]
@@ -73,7 +73,7 @@ class _Out:
         return None
 
 
-def fused(
+def recompiled_fill(
     function: object, items: Iterator[object], snapshots: Snapshots, copies_keys: bool = False
 ) -> Fill | None:
     """Return what gathers the pairs of `function(item)` for each item of a list, if it can."""

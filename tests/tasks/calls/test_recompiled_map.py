@@ -17,20 +17,20 @@ from hypothesis import strategies as st
 
 import amr
 from amr.model.columns import as_list
-from amr.tasks.calls import fusing
+from amr.tasks.calls import recompiled_map
+from amr.tasks.calls.bulk_split import words_in
 from amr.tasks.calls.snapshots import Snapshots
-from amr.tasks.calls.words import words_in
-from amr.testing import InlineEngine
+from amr.testing import InlineEngine, check_job
 
 LINES = ["a b c", "", "b 2", "c 3 c c", "a", " ".join("xy" * 400)] * 3
 
 
-def fused(function, items):
-    return fusing.fused(function, items, Snapshots())
+def recompiled_fill(function, items):
+    return recompiled_map.recompiled_fill(function, items, Snapshots())
 
 
 def gathered(function, items, wanted):
-    fill, pairs = fused(function, iter(items)), []
+    fill, pairs = recompiled_fill(function, iter(items)), []
     while True:
         keys = []
         column, values, goes_on = fill(keys, wanted)
@@ -124,13 +124,19 @@ class Private(Base):
         yield super().name() + line[:1], self.__weight
 
 
-FUSED = [words, words_of_an_iterator, last_word_too, equal_but_unlike_constants, shadows_built_ins]
-FUSED += [changes_what_it_yielded, catches, returns_early, closing_over("p"), Private().map]
+RECOMPILED = [
+    words,
+    words_of_an_iterator,
+    last_word_too,
+    equal_but_unlike_constants,
+    shadows_built_ins,
+]
+RECOMPILED += [changes_what_it_yielded, catches, returns_early, closing_over("p"), Private().map]
 
 
 @pytest.mark.parametrize("wanted", [1, 7, 16_384])
-@pytest.mark.parametrize("function", FUSED)
-def test_a_fused_function_gives_the_generators_pairs(function, wanted):
+@pytest.mark.parametrize("function", RECOMPILED)
+def test_a_recompiled_function_gives_the_generators_pairs(function, wanted):
     assert repr(gathered(function, LINES, wanted)) == repr(plain(function, LINES))
 
 
@@ -180,7 +186,7 @@ class Babbler:
     "large", ["word " * 200_000, b"word " * 200_000, b"a " * 3000, Babbler()], ids=range(4)
 )
 def test_large_texts_among_small_ones_end_a_block(large):
-    fill = fused(words, iter(["a", *[large] * 100, "a"]))
+    fill = recompiled_fill(words, iter(["a", *[large] * 100, "a"]))
     column, _, goes_on = fill([], 4096)
     assert goes_on
     assert 4000 <= len(column) <= 200_001
@@ -223,7 +229,7 @@ def defines_a_class(line):
     ],
 )
 def test_any_other_function_is_declined(function):
-    assert fused(function, iter(LINES)) is None
+    assert recompiled_fill(function, iter(LINES)) is None
 
 
 class Forgetful(amr.Mapper):
@@ -243,7 +249,7 @@ def test_a_source_that_has_changed_is_not_used(tmp_path, edited):
     function = runpy.run_path(str(path))["f"]
     path.unlink() if edited is None else path.write_text(edited)
     linecache.checkcache()
-    assert fused(function, iter(LINES)) is None
+    assert recompiled_fill(function, iter(LINES)) is None
 
 
 def endless(_):
@@ -252,7 +258,7 @@ def endless(_):
 
 
 def test_a_record_with_endless_pairs_comes_a_block_at_a_time():
-    fill, keys = fused(endless, iter([0])), []
+    fill, keys = recompiled_fill(endless, iter([0])), []
     fill(keys, 1000)
     assert keys == list(range(1024))
 
@@ -317,7 +323,7 @@ def tells_how_it_runs(line):
     yield bool(inspect.currentframe().f_code.co_flags & inspect.CO_GENERATOR), int(line)
 
 
-def test_workers_fuse_a_large_input_only(amr_engine):
+def test_workers_recompile_a_large_input_only(amr_engine):
     job = amr.Job(map=tells_how_it_runs, reduce=amr.Sum())
     assert amr_engine.run_sync(job, ["1"] * 100).to_dict() == {True: 100}
     totals = amr_engine.run_sync(job, amr.splits(["1"] * 100_000)).to_dict()
@@ -341,6 +347,12 @@ def test_a_debugger_sees_every_record_in_the_function_as_written():
     assert totals == {True: 30_000}
     assert len(generators) >= 30_000
     assert all(generators)
+
+
+def test_check_job_tries_both_forms_of_a_map():
+    with pytest.raises(amr.CombinerError, match=r"(?s)with the map recompiled.*wrap it"):
+        check_job(amr.Job(map=tells_how_it_runs, reduce=amr.Sum()), ["1", "2"])
+    check_job(amr.Job(map=lambda record: tells_how_it_runs(record), reduce=amr.Sum()), ["1", "2"])
 
 
 def bytes_of(path):
