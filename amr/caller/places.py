@@ -16,7 +16,7 @@ from amr.model.errors import UsageError
 if TYPE_CHECKING:
     import sqlite3
 
-_ADDRESSES = ("name", "filename", "url", "dsn", "host")
+_ADDRESSES = ("name", "filename", "url", "dsn", "host", "_name")
 """Attributes that tell one file or connection from another."""
 _LAYOUT = ("__slots__", "__match_args__", "_fields")
 

@@ -9,13 +9,14 @@ A value that cannot be pickled is taken apart if it is a dict or one of the user
 remains, such as a lock or a connection, is left to the worker's import, if that makes one like it.
 """
 
+import copyreg
 import io
 import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
-from functools import _lru_cache_wrapper
+from functools import _lru_cache_wrapper, lru_cache
 from pkgutil import resolve_name
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import NamedTuple, Protocol
@@ -206,7 +207,11 @@ class _Packer:
                     self._reach.see_wrapper(item)
                     return None
         elif not (
-            callable(item) or is_mock(item) or _is_file(kind) or hasattr(kind, "__getattr__")
+            callable(item)
+            or is_mock(item)
+            or _is_file(kind)
+            or _needs_arguments(kind)
+            or hasattr(kind, "__getattr__")
         ):
             self._plain.add(kind)
         return self._reduce(item)
@@ -227,6 +232,8 @@ class _Packer:
             return self._reduce_function(item)
         if issubclass(kind, type | BuiltinFunctionType) and (original := patched_name(item)):
             return resolve_name, (original,)  # A worker loads the job before it patches anything.
+        if self._is_past_job and _is_made_by_library(item):
+            raise TypeError(f"a library made its class, {item!r}, at run time")
         if issubclass(kind, type | ModuleType):
             return None
         if name := self._names.get(id(item)):
@@ -235,6 +242,8 @@ class _Packer:
             return None
         if _is_file(kind):
             raise TypeError("it is an open file")
+        if _needs_arguments(kind):
+            raise TypeError(f"pickle cannot make a {kind.__name__} without its arguments")
         if hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__"):
             # Pickle would ask the empty object for `__setstate__`, and such a class may recurse.
             reduced = item.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
@@ -318,6 +327,23 @@ def _singletons() -> dict[int, str]:
 def _is_file(kind: type) -> bool:
     """These can be pickled, but only with their whole contents."""
     return kind is io.TextIOWrapper or kind.__name__ == "memmap"
+
+
+@lru_cache(maxsize=1024)
+def _needs_arguments(kind: type) -> bool:
+    """Such an object, as a template of Jinja's, would pickle and then fail to load."""
+    hooks = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__")
+    has_hook = any(getattr(kind, name, None) is not getattr(object, name, None) for name in hooks)
+    new: object = kind.__new__
+    if has_hook or kind in copyreg.dispatch_table or not isinstance(new, FunctionType):
+        return False
+    return new.__code__.co_argcount - len(new.__defaults__ or ()) > 1
+
+
+def _is_made_by_library(item: object) -> bool:
+    """A copy of such a class, as of those in a `ctypes.CDLL`, may pickle and then fail to load."""
+    is_local = issubclass(type(item), type) and "<locals>" in getattr(item, "__qualname__", "")
+    return is_local and origin_of(home_of(item)) is Origin.INSTALLED
 
 
 def _can_go_by_name(item: object) -> bool:

@@ -20,7 +20,7 @@ from amr.testing import InlineEngine
 from tests.support.caller import answer
 
 SETTINGS = """
-    import argparse, contextlib, contextvars, dataclasses, enum, functools, threading
+    import argparse, contextlib, contextvars, ctypes, dataclasses, enum, functools, threading
 
     LIMIT = 1
     TABLE = {"a": 1}
@@ -28,6 +28,7 @@ SETTINGS = """
     LOCK = threading.Lock()
     MIXED = {"lock": threading.Lock(), "limit": 1, "gone": 1}
     ARGS = None
+    LIBC = ctypes.CDLL(None)
     TENANT = contextvars.ContextVar("tenant", default=1)
     STEPS = [lambda: LIMIT]
 
@@ -64,7 +65,12 @@ SETTINGS = """
         value: object = MISSING
         tags: list = dataclasses.field(default_factory=list)
 
-    CONFIG, PROXY = Config(), Proxy()
+    class Template:
+        def __new__(cls, text):
+            return super().__new__(cls)
+
+    CONFIG, PROXY, TEMPLATE = Config(), Proxy(), Template("a")
+    TEMPLATE.limit = 1
 
     def locked(function):
         lock = threading.Lock()
@@ -134,6 +140,8 @@ READERS = {
     "instance with a lock": lambda m: m.CONFIG.size,
     "dict with a lock": lambda m: (m.MIXED["limit"], sorted(m.MIXED)),
     "proxy": lambda m: m.PROXY.limit,
+    "C library": lambda m: m.LIBC.abs(-m.LIMIT),
+    "instance that pickle cannot make": lambda m: m.TEMPLATE.limit,
     "namespace": lambda m: m.ARGS.limit,
     "context variable": lambda m: m.TENANT.get(),
     "sentinels": lambda m: m.sentinels(),
@@ -147,6 +155,7 @@ def test_a_setting_changed_at_run_time_reaches_the_job(any_engine, module, reade
     m.MIXED["limit"], m.ARGS = 5, m.argparse.Namespace(limit=5)
     del m.MIXED["gone"]
     m.TENANT.set(5)
+    m.TEMPLATE.limit = 5
     m.config()["limit"] = 5
     m.the_lock()
     read = functools.partial(READERS[reader], m)
