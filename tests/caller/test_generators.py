@@ -1,5 +1,6 @@
 """Each task draws its own random numbers, and a seed fixes them."""
 
+import logging
 import random
 import statistics
 from random import random as draw
@@ -85,6 +86,18 @@ def test_a_library_that_draws_unseen_follows_the_callers_seed(engine):
     random.seed()
     assert found[0] == found[1]
     assert len({number for run in found[0] for number in run.values()}) == 16
+
+
+def test_simulated_hosts_draw_log_and_see_what_real_workers_do(engine, module, caplog):
+    m = module("LIMIT = 1")
+    m.LIMIT, generator = 5, random.Random(7)
+
+    def work(number):
+        logging.getLogger("shop").warning("split %d", number)
+        yield number, (m.LIMIT, generator.random())
+
+    assert draws(engine, work, cluster=amr.Cluster(3, cores=2)) == draws(engine, work)
+    assert sorted(caplog.messages) == sorted([f"split {n}" for n in range(8)] * 2)
 
 
 def test_the_jobs_of_a_chain_draw_different_numbers(any_engine):
