@@ -14,7 +14,7 @@ from hashlib import blake2b
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
-from amr.caller.relay import in_caller
+from amr.caller.feedback.relay import in_caller
 
 if TYPE_CHECKING:
     from numpy.random import BitGenerator, RandomState

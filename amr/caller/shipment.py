@@ -16,12 +16,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
-from functools import _lru_cache_wrapper, lru_cache
+from functools import _lru_cache_wrapper
 from pkgutil import resolve_name
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import NamedTuple, Protocol
 
 from amr.caller import generators
+from amr.caller.feedback.line_coverage import Measured
+from amr.caller.feedback.messages import Messages
 from amr.caller.functions import (
     Cell,
     Reduction,
@@ -31,8 +33,6 @@ from amr.caller.functions import (
     primed,
     stand_in_for,
 )
-from amr.caller.line_coverage import Measured
-from amr.caller.messages import Messages
 from amr.caller.origins import (
     Origin,
     forget_stale_modules,
@@ -47,7 +47,7 @@ from amr.caller.places import Change, Keep, Mark, Only, Place, Put, apply, liken
 from amr.caller.reach import Reach
 from amr.caller.refusal import MOCK_ADVICE, Refused, is_mock
 from amr.caller.settings import Settings
-from amr.caller.task_state import TaskState
+from amr.caller.task_state import CallerState
 from amr.model.copies import ATOMS
 from amr.model.errors import UsageError
 
@@ -83,12 +83,12 @@ class _Shipment(NamedTuple):
 class _Ending(NamedTuple):
     left: set[Place]
     scripts: list[Script]
-    state: TaskState | None
+    state: CallerState | None
     streams: list[generators.Stream]
     classes: dict[str, type]
 
 
-def pack(job: object, state: TaskState, threads: int, new_pickler: NewPickler) -> bytes:
+def pack(job: object, state: CallerState, threads: int, new_pickler: NewPickler) -> bytes:
     """Pickle a job, and fill in its `state`. A worker's libraries may start so many `threads`."""
     shipment = _packed(job, state, new_pickler)
     settings = Settings.here(shipment.names, threads)
@@ -101,7 +101,7 @@ def classes_by_value(job: object, new_pickler: NewPickler) -> dict[str, type]:
     return _packed(job, None, new_pickler).classes
 
 
-def _packed(job: object, state: TaskState | None, new_pickler: NewPickler) -> _Shipment:
+def _packed(job: object, state: CallerState | None, new_pickler: NewPickler) -> _Shipment:
     try:
         return _Packer(new_pickler, is_careful=False).pack(job, state)
     except Exception:
@@ -156,7 +156,7 @@ class _Packer:
         self._plain: set[type] = set()
         """The classes whose instances need no attention. A table may hold millions."""
 
-    def pack(self, job: object, state: TaskState | None) -> _Shipment:
+    def pack(self, job: object, state: CallerState | None) -> _Shipment:
         stream, reach = io.BytesIO(), self._reach
         if state:
             state.streams = []
@@ -329,15 +329,14 @@ def _is_file(kind: type) -> bool:
     return kind is io.TextIOWrapper or kind.__name__ == "memmap"
 
 
-@lru_cache(maxsize=1024)
 def _needs_arguments(kind: type) -> bool:
     """Such an object, as a template of Jinja's, would pickle and then fail to load."""
+    new: object = kind.__new__
+    if not isinstance(new, FunctionType) or kind in copyreg.dispatch_table:
+        return False
     hooks = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__")
     has_hook = any(getattr(kind, name, None) is not getattr(object, name, None) for name in hooks)
-    new: object = kind.__new__
-    if has_hook or kind in copyreg.dispatch_table or not isinstance(new, FunctionType):
-        return False
-    return new.__code__.co_argcount - len(new.__defaults__ or ()) > 1
+    return not has_hook and new.__code__.co_argcount - len(new.__defaults__ or ()) > 1
 
 
 def _is_made_by_library(item: object) -> bool:

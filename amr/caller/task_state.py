@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from amr.caller.feedback.messages import flush_printed
 from amr.caller.generators import Stream, drawing_for
-from amr.caller.messages import flush_printed
 from amr.caller.refusal import insisting
 
 
-class TaskState:
+class CallerState:
     """Make it in the caller's context: the decimal context and NumPy's settings live there."""
 
     def __init__(self, stage_number: int = 0) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 import aiofiles.threadpool
 
-from amr.caller.relay import relaying
-from amr.caller.task_state import TaskState
+from amr.caller.feedback.relay import relaying
+from amr.caller.task_state import CallerState
 from amr.cluster.topology import MOST_FLOWS
 from amr.engine.executor import Emit, Executor, Planner, Watcher
 from amr.engine.inputs import Feed, open_input
@@ -102,7 +102,7 @@ async def run_plan(executor: Executor, plan: Plan, source: object, emit: Emit | 
             is_last, output = number == len(plan) - 1, outputs.of(number)
             sink = outputs.sink(number, executor.scratch)
             stage = Stage(job, feed.source, sink, replace(options, output=None), executor.scratch)
-            stage = replace(stage, earlier_classes=classes, caller=TaskState(number))
+            stage = replace(stage, earlier_classes=classes, caller=CallerState(number))
             watcher = Watcher(emit, number, sum(one.total_s for one in measured))
             stage_began_s = time.monotonic()
             with outputs.naming(number):

@@ -27,9 +27,9 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import cloudpickle
 
 from amr.caller import shipment
+from amr.caller.feedback.relay import open_relay
 from amr.caller.origins import is_named_in, worker_can_import
-from amr.caller.relay import open_relay
-from amr.caller.task_state import TaskState
+from amr.caller.task_state import CallerState
 from amr.model.settings.cores import usable_cores
 from amr.model.settings.options import Options
 
@@ -74,7 +74,7 @@ def pack(item: Any) -> bytes:
 
 class _Stage(Protocol):
     @property
-    def caller(self) -> TaskState: ...
+    def caller(self) -> CallerState: ...
 
     @property
     def options(self) -> Options: ...

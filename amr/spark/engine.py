@@ -14,7 +14,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from amr.caller.relay import replay
+from amr.caller.feedback.relay import replay
 from amr.cluster.layout import Layout
 from amr.engine.base import BaseEngine
 from amr.engine.executor import Executor, Outcome, Watcher, shipped

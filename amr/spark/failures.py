@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from amr.caller.relay import calls_in, replay
+from amr.caller.feedback.relay import calls_in, replay
 from amr.model.errors import ERRORS_BY_NAME, AmrError, UsageError, WorkerLost
 
 _LAST_LOG_BYTES = 1 << 15

@@ -16,7 +16,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from amr.caller.relay import calls_in
+from amr.caller.feedback.relay import calls_in
 from amr.cluster.layout import HostId, Layout
 from amr.formats.spool import SpoolSink
 from amr.model.columns import Pairs

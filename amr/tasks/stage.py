@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from amr.caller.task_state import TaskState
+from amr.caller.task_state import CallerState
 from amr.cluster.topology import Topology
 from amr.model.batches import ColumnTypes
 from amr.model.context import Context, Pulse, Scope
@@ -53,7 +53,7 @@ class Stage:
     """The classes shipped with the chain's earlier jobs, which the input refers to by token."""
     broadcast_bytes: int = 0
     """What must reach each mapping host before its first map task, as it is on the wire."""
-    caller: TaskState = field(default_factory=TaskState, compare=False)
+    caller: CallerState = field(default_factory=CallerState, compare=False)
 
     @cached_property
     def link_bytes_per_s(self) -> float | None:

@@ -13,7 +13,7 @@ from contextlib import redirect_stdout
 import pytest
 
 import amr
-from amr.caller.relay import calls_in, replay
+from amr.caller.feedback.relay import calls_in, replay
 from tests.support.caller import answer
 
 log = logging.getLogger("shop.orders")

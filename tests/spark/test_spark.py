@@ -22,7 +22,7 @@ import psutil
 import pytest
 
 import amr
-from amr.spark import SparkEngine
+from amr.spark import SparkEngine, jobs
 from amr.spark.engine import _check_flows
 from amr.spark.records import Account
 from tests.support.caller import SETTINGS, answer
@@ -253,6 +253,28 @@ def test_workers_that_outlive_a_run_have_the_callers_code_and_globals(spark, tmp
     with mock.patch.object(module, "seen"), pytest.raises(amr.UsageError, match="seen is a mock"):
         spark.run_sync(amr.Job(map=module.map), [0])
     del sys.modules["reloaded"]
+
+
+def test_coverage_has_the_lines_that_executors_ran(spark):
+    def remote():
+        return 1
+
+    measuring = pytest.importorskip("coverage").Coverage(None, config_file=False, include=__file__)
+    with measuring.collect():
+        (lambda: None)()  # A file is measured once the caller has run some of it.
+        answer(spark, remote, mappers=1)
+    assert remote.__code__.co_firstlineno + 1 in measuring.get_data().lines(__file__)
+
+
+async def test_the_records_are_held_back_while_an_attempt_that_lost_still_runs():
+    """Spark speculates only on another host, so its tracker is played here."""
+    rdd, running = mock.Mock(), [0, 1, 1]
+    tracker = rdd.context.statusTracker()
+    tracker.getJobIdsForGroup.return_value = [0]
+    tracker.getJobInfo.return_value = mock.Mock(status="SUCCEEDED", stageIds=[0])
+    tracker.getStageInfo.side_effect = lambda _: mock.Mock(numActiveTasks=running.pop())
+    assert await jobs.collect(rdd) is rdd.collect()
+    assert running == []
 
 
 def square(number):

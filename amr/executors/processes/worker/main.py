@@ -99,6 +99,8 @@ class _Worker:
             shipped = file.read()
         try:
             stage = self._stage = receive(shipped)
+        except UsageError:
+            raise
         except Exception as error:
             raise UsageError(
                 f"A worker cannot load the job: {type(error).__name__}: {error}\n"

@@ -10,12 +10,12 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from amr.caller.relay import in_caller
+from amr.caller.feedback.relay import in_caller
 
 if TYPE_CHECKING:
     from coverage import CoverageData
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
+_PACKAGE = os.path.realpath(__file__).rpartition("caller/")[0]
 _lock = threading.Lock()
 
 

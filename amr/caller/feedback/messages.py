@@ -8,7 +8,7 @@ import warnings
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from amr.caller.relay import in_caller
+from amr.caller.feedback.relay import in_caller
 from amr.model.copies import ATOMS
 
 if TYPE_CHECKING:

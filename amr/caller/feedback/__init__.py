@@ -1,0 +1,1 @@
+"""What goes back from the workers to the caller while a job runs."""
