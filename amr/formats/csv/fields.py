@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from numpy.typing import NDArray
 
-_LEAST_ARROW_BYTES = 16 << 10  # Below this, starting Arrow's reader costs more than it saves.
+_LEAST_ARROW_BYTES = 64 << 10  # Below this, starting Arrow's reader costs more than it saves.
 THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?\s*")
 
 

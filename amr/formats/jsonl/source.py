@@ -30,6 +30,8 @@ from amr.model.stores import Chunk, Split
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_CHUNK_BYTES = 128 << 10
+"""The objects of such a block fit the CPU's cache, and are freed before a garbage collection."""
 _NO_BRACKET_OR_LINE_END = bytes(set(range(256)) - set(b"[{\r\n"))
 _TOO_DEEP = f"is nested deeper than the limit of {MOST_NESTING} levels"
 _USE_JQ = (
@@ -49,7 +51,7 @@ class JsonLines(LineSource, SampledFiles):
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
         """Yield lists of decoded values."""
-        return map(self._decoded, read_blocks(split.part, self.encoding))
+        return map(self._decoded, read_blocks(split.part, self.encoding, block_bytes=_CHUNK_BYTES))
 
     def batches(self, split: Split) -> Iterator[Chunk]:
         """Yield batches with a column for each field of the objects."""
@@ -184,7 +186,7 @@ def _decoded_by_jiter(data: bytes) -> tuple[list[object], Sequence[int]]:
     from jiter import from_json
 
     lines = data.splitlines()
-    values = list(map(from_json, filter(None, lines)))
+    values = [from_json(line, cache_mode="keys") for line in lines if line]
     if _may_be_deep(data) and _is_deep(values):
         raise ValueError(_TOO_DEEP)
     if len(values) == len(lines):
