@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from amr.jobs.join.job import join as join
     from amr.lab.predicting.prediction import predict as predict
     from amr.lab.sweeps.comparison import compare as compare
+    from amr.lab.sweeps.table import Comparison as Comparison
     from amr.model.aggregators import Aggregator as Aggregator
     from amr.model.aggregators import Count as Count
     from amr.model.aggregators import Distinct as Distinct
@@ -80,6 +81,7 @@ else:
         "formats.union": "union",
         "jobs.join.job": "join",
         "lab.sweeps.comparison": "compare",
+        "lab.sweeps.table": "Comparison",
         "lab.predicting.prediction": "predict",
         "model.aggregators": "Aggregator Count Distinct Fields Fold Max Mean Min Sum Top Variance",
         "model.context": "context counter",

@@ -1,15 +1,22 @@
 """The commands and their help. Each loads what it needs when it is called."""
 
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
 import amr
 from amr.cli.flags import CheckFlags, CompareFlags, NetworkFlags, ReportFile, RunFlags, options_of
-from amr.cli.targets import check_target, is_stdout, write
+from amr.cli.targets import check_target, check_targets, is_stdout, write
 from amr.cli.workspace import workspace
 from amr.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from amr.lab.sweeps.table import Comparison
 
 app = App(
     name="amr",
@@ -30,6 +37,8 @@ Input = Annotated[
 ]
 Encoding = Annotated[str | None, Parameter(help="The encoding of the input. Default: utf-8.")]
 Page = Annotated[str | None, Parameter(help="Write one self-contained page with charts.")]
+Csv = Annotated[str | None, Parameter(help="Write the table as CSV; - is stdout.")]
+RunsCsv = Annotated[str | None, Parameter(help="Write a CSV with a row for each run.")]
 SavedReport = Annotated[str, Parameter(help="A file saved with --report, or an output folder.")]
 
 
@@ -82,7 +91,8 @@ def compare(
     flags: CompareFlags = None,
     repeat: Annotated[int, Parameter(help="Runs of each setting. Default: 1.")] = 1,
     no_check: Annotated[bool, Parameter(help="Let settings differ in their output.")] = False,
-    csv: Annotated[str | None, Parameter(help="Write the table as CSV; - is stdout.")] = None,
+    csv: Csv = None,
+    runs_csv: RunsCsv = None,
     json: Annotated[str | None, Parameter(help="Write it as JSON, with each report.")] = None,
     html: Page = None,
     encoding: Encoding = None,
@@ -95,25 +105,40 @@ def compare(
     from amr.cli.loading import load_job
     from amr.cli.progress import runs_bar
     from amr.engine.threads import block_on
+    from amr.lab.sweeps.comparison import Sweep
 
-    targets = {"csv": csv, "json": json, "html": html}
-    for form, path in targets.items():
-        check_target(path, form)
+    targets = {"json": json, "csv": csv, "runs_csv": runs_csv, "html": html}
+    check_targets(targets)
     with workspace() as space:
         options = options_of(flags, vary=True)
         jobs = {
             name: load_job(name, options.get("params", {}), encoding) for name in job.split(",")
         }
-        options |= {"repeat": repeat, "check": not no_check, "engine": space.engine()}
-        with opened_input(inputs, space, vary=True) as source, runs_bar() as show:
+        with opened_input(inputs, space, vary=True) as source:
             which = jobs if len(jobs) > 1 else next(iter(jobs.values()))
-            table = block_on(partial(amr.compare, which, source, progress=show, **options))
-        try:
-            if not any(map(is_stdout, targets.values())):
+            sweep = Sweep(which, source, options, repeat, check=not no_check)
+            try:
+                with runs_bar() as show:
+                    block_on(partial(sweep.run, space.engine(), show))
+            finally:  # After a failure or Ctrl-C too, with the runs that had finished.
+                if table := sweep.table():
+                    _show_table(table, targets, prints=not any(map(is_stdout, targets.values())))
+
+
+def _show_table(table: "Comparison", targets: Mapping[str, str | None], prints: bool) -> None:
+    forms = {
+        "json": table.to_json,
+        "csv": table.to_csv,
+        "runs_csv": partial(table.to_csv, per_run=True),
+        "html": table.to_html,
+    }
+    try:
+        if prints:
+            with workspace() as space:
                 space.print(table)
-        finally:
-            for form, path in targets.items():
-                write(path, getattr(table, f"to_{form}"))
+    finally:
+        for form, path in targets.items():
+            write(path, forms[form])
 
 
 @app.command(sort_key=3)
@@ -143,13 +168,28 @@ def predict(
 
 
 @app.command(sort_key=4)
-def report(report: SavedReport, /, *, html: Page = None) -> None:
-    """Print a saved report, or write it as a page."""
-    check_target(html, "html")
+def report(
+    report: SavedReport, /, *, html: Page = None, csv: Csv = None, runs_csv: RunsCsv = None
+) -> None:
+    """Print a saved report, or a table from compare --json, or write it in another form."""
+    targets = {"csv": csv, "runs_csv": runs_csv, "html": html}
+    check_targets(targets)
+    if csv or runs_csv or _holds_a_table(report):
+        _show_table(amr.Comparison.load(report), targets, prints=not any(targets.values()))
+        return
     loaded = amr.Report.load(report)
     write(html, loaded.to_html)
     if html is None:
         print(loaded)
+
+
+def _holds_a_table(path: str) -> bool:
+    """A saved table is a JSON list, and a report is a JSON object."""
+    if not (file := Path(path).expanduser()).is_file():
+        return False
+    with suppress(OSError), file.open("rb") as opened:
+        return opened.read(64).removeprefix(BOM_UTF8).lstrip().startswith(b"[")
+    return False
 
 
 @app.command(sort_key=5)

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from amr.cli.workspace import workspace
-from amr.model.errors import OutputError
+from amr.model.errors import OutputError, UsageError
 
 _HEAD_BYTES = 1 << 14
 _AMRS_OWN = {
     "report": rb'\A\{"format": \d+, "options"',
     "csv": rb"\A[^\n]*seconds,seconds_stdev,",
+    "runs_csv": rb"\A[^\n]*run,rate_bytes_per_s,",
     "json": rb'\A\[\{.*"seconds_stdev": ',
     "html": rb'(?s)\A\s*<!doctype html>.*<link rel="icon" href="data:,">\s*<title>',
 }
@@ -48,6 +49,15 @@ def check_target(path: str | None, form: str) -> None:
                 f"{path} was named as a file to write, but it holds something else than an earlier "
                 "result of this kind. amr will not replace it.\nChoose another path, or remove it."
             )
+
+
+def check_targets(paths: Mapping[str, str | None]) -> None:
+    """Check the file for each form of a table. Two forms must not share one."""
+    for form, path in paths.items():
+        check_target(path, form)
+    named = [os.path.realpath(os.path.expanduser(path)) for path in paths.values() if path]
+    if len(set(named)) < len(named):
+        raise UsageError("Two flags name the same file to write. Give each its own.")
 
 
 def write(path: str | None, save: Callable[[str | None], str]) -> None:

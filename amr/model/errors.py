@@ -16,6 +16,9 @@ class AmrError(Exception):
     place: str | None = None
     """Where in the data, as in "pets.txt, line 12" or "key 'cat'"."""
 
+    table: object = None
+    """From `amr.compare`, the comparison of the runs that had finished, if any had."""
+
     def at(self, phase: str | None, place: str | None = None) -> Self:
         """Set the `phase` and the `place`, unless they are known already, and return this error."""
         if self.phase is None:

@@ -75,7 +75,7 @@ def stage_report(stage: Measurements, began_s: float) -> Fields:
         busiest_link, bound_s = topology.busiest(flow_bytes, began_s + first_s)
         cross_rack_bytes = topology.cross_rack_bytes(flow_bytes)
     timing = {**timing_figures(stage, bound_s), "busiest_link": busiest_link}
-    resolved = options.to_dict()
+    resolved, tried = options.to_dict(), stage.counters["tried_plain_bytes"]
     reducers = [
         {
             "records": int(load.records),
@@ -124,6 +124,7 @@ def stage_report(stage: Measurements, began_s: float) -> Fields:
             {name: valid_text(text) for name, text in record.items()} for record in stage.skipped
         ],
         "job": stage.job.outline(),
+        "zstd_ratio": stage.counters["tried_zstd_bytes"] / tried if tried else None,
         "combined_by": stage.combined_by,
         "timing": timing,
         "replay": recording(stage),

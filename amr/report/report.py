@@ -76,6 +76,11 @@ class Report(Mapping[str, Any], Viewable):
             raise InputError(f"Cannot read {file}: {error.strerror}. {_HINT}") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{file} is not JSON ({error}). {_HINT}") from None
+        return cls.of(fields, str(file))
+
+    @classmethod
+    def of(cls, fields: object, file: str) -> Self:
+        """Check what `to_json` saved, once it is decoded. `file` names it in errors."""
         if not isinstance(fields, dict) or "format" not in fields:
             raise InputError(f"{file} is not the report of a run. {_HINT}")
         if type(fields["format"]) is not int or not 1 <= fields["format"] <= FORMAT:

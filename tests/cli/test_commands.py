@@ -118,3 +118,14 @@ def test_the_built_in_join(call):
     assert out == '1\t[{"id": "1", "n": "x"}, {"user": "1"}]\n2\t[{"id": "2", "n": "y"}, null]\n'
     assert "two inputs" in call("run", "join", "a.csv", *keys)[2]
     assert "-p key=COLUMN" in call("run", "join", "a.csv", "b.jsonl")[2]
+
+
+def test_a_failed_comparison_saves_its_finished_runs_which_open_again(call):
+    Path("bad.py").write_text("import amr\njob = amr.Job(map=lambda line: 1 / 0)")
+    files = ["--json", "t.json", "--runs-csv", "runs.csv"]
+    status, out, err = call("compare", "wordcount,bad.py", "in.txt", *files)
+    assert (status, "wordcount" in out, "job=bad.py" in err) == (1, True, True)
+    assert call("report", "t.json")[:2] == (0, out)
+    assert call("report", "t.json", "--runs-csv", "-")[1] == Path("runs.csv").read_text()
+    assert call("report", "t.json", "--runs-csv", "runs.csv")[0] == 0
+    assert call("compare", "wordcount", "in.txt", "--csv", "x", "--json", "x")[0] == 2

@@ -1,21 +1,29 @@
-"""Runs a job under every combination of some settings."""
+"""Runs a job under every combination of some settings.
+
+A sweep may be left alone for hours. So whatever can be checked is checked before the first run, and
+however it ends, the runs that have finished are kept.
+"""
 
 import asyncio
-import math
+import tempfile
 from collections.abc import AsyncIterable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any
 
-from amr.engine.pipeline import resolve
+from amr.engine.base import BaseEngine
+from amr.engine.executor import shipped
+from amr.engine.fault_plan import FaultPlan
+from amr.engine.inputs import open_input
 from amr.engine.result import Result
 from amr.engine.tables import is_table, whole_table
 from amr.engine.threads import in_user_thread
 from amr.executors.processes.engine import Engine
 from amr.formats.listed import Listed
+from amr.formats.spool import SpoolSink, SpoolSource
 from amr.formats.union import Union
+from amr.lab.sweeps.grid import Setting, settings_of
 from amr.lab.sweeps.labels import describe
 from amr.lab.sweeps.outputs import first_difference
 from amr.lab.sweeps.table import Comparison
@@ -23,83 +31,137 @@ from amr.model.checks import check_count
 from amr.model.copies import copy_of
 from amr.model.errors import AmrError, CombinerError, InputError, UsageError
 from amr.model.job import Job
-from amr.model.settings.faults import Kill
+from amr.model.settings.options import Options
 from amr.model.stores import Source
 from amr.report.report import Report
+from amr.tasks.stage import Stage
 
-_MOST_RUNS = 100_000
+Progress = Callable[[int, int], object]
+Finished = tuple[Setting, Result]
+
+_RAN_DRY = (
+    "The source gave records to the first run and none to a later one. "
+    "If it holds an iterator, give it a list instead."
+)
 
 
 async def compare(
     job: Job | Mapping[Any, Job],
-    source: Any,
+    source: object,
     *,
     repeat: int = 1,
     check: bool = True,
-    engine: Any = None,
-    progress: Callable[[int, int], object] | None = None,
-    **options: Any,
+    engine: BaseEngine | None = None,
+    progress: Progress | None = None,
+    **options: object,
 ) -> Comparison:
     """Run every combination of settings `repeat` times, and return the table of their figures.
 
-    Any option given as a list is varied, and so are `{label: job}` and `{label: source}`. Runs go
-    one at a time, in rounds over all settings, on `engine` or on a warm one of their own. With
-    `check`, all runs of one job and source must give the same output. `progress(done, total)` is
-    called before the first run and after each.
+    Any option given as a list or as `{label: value}` is varied, and so are `{label: job}` and
+    `{label: source}`. Runs go one at a time, in rounds over all settings, on `engine` or on a warm
+    one of their own. With `check`, all runs of one job and source must give the same output.
+    `progress(done, total)` is called before the first run and after each. If a run fails, the
+    error's `table` holds those that had finished.
     """
-    check_count(repeat, "repeat", 1)
-    jobs = job if isinstance(job, Mapping) else {None: job}
-    if strays := [given for given in jobs.values() if not isinstance(given, Job)]:
-        raise UsageError(
-            f"compare takes an amr.Job, or several as {{label: job}}, not {strays[0]!r:.80}."
-        )
-    jobs = {label: _without_outputs(given) for label, given in jobs.items()}
-    varied = {
-        name: list(given)
-        for name, given in (("job", job), ("source", source))
-        if isinstance(given, Mapping)
-    } | {name: list(given) for name, given in options.items() if _is_varied(name, given)}
-    settings = _settings(varied, options, repeat)
-    for setting in settings:  # So that a mistake fails before the first run.
-        with _naming(setting):
-            resolve(jobs[setting.get("job")], {}, _options_of(setting, options))
-    sources = {
-        label: await _repeatable(given)
-        for label, given in (source if isinstance(source, Mapping) else {None: source}).items()
-    }
+    sweep = Sweep(job, source, options, repeat, check)
+    try:
+        return await sweep.run(engine, progress)
+    except BaseException as error:
+        if table := sweep.table():
+            error.table = table  # type: ignore[attr-defined]
+            error.add_note(f"\nThese runs had finished, and are in this error's `table`:\n{table}")
+        raise
 
-    reports: list[list[Report]] = [[] for _ in settings]
-    firsts: dict[tuple[Any, Any], tuple[dict[str, Any], Result]] = {}
-    tell = progress or (lambda done, total: None)
-    tell(0, repeat * len(settings))
-    async with AsyncExitStack() as stack:
-        if engine is None:
-            engine = await stack.enter_async_context(Engine())
-        if isinstance(engine, Engine):
-            await _warm_up(engine)
-        for done, (_, index) in enumerate(product(range(repeat), range(len(settings))), 1):
-            setting = settings[index]
-            labels = setting.get("job"), setting.get("source")
+
+class Sweep:
+    """The settings of a comparison, and the reports of the runs that have finished."""
+
+    def __init__(
+        self,
+        job: Job | Mapping[Any, Job],
+        source: object,
+        options: Mapping[str, object],
+        repeat: int,
+        check: bool,
+    ) -> None:
+        self._repeat, self._checks_output = check_count(repeat, "repeat", 1), check
+        jobs = job if isinstance(job, Mapping) else {None: job}
+        if strays := [given for given in jobs.values() if not isinstance(given, Job)]:
+            raise UsageError(
+                f"compare takes an amr.Job, or several as {{label: job}}, not {strays[0]!r:.80}."
+            )
+        self._jobs = {label: _without_outputs(given) for label, given in jobs.items()}
+        self._sources = dict(source) if isinstance(source, Mapping) else {None: source}
+        self._settings = settings_of({"job": job, "source": source, **options}, repeat)
+        self._reports: list[list[Report]] = [[] for _ in self._settings]
+        self._firsts: dict[tuple[object, object], Finished] = {}
+
+    def table(self) -> Comparison | None:
+        """Return the settings that have a finished run, if any has."""
+        count = sum(map(bool, self._reports))
+        varied = [setting.varied for setting in self._settings[:count]]
+        return Comparison(varied, self._reports[:count]) if count else None
+
+    async def run(self, engine: BaseEngine | None, progress: Progress | None) -> Comparison:
+        """Check every setting, and then run the rounds."""
+        if not isinstance(engine, BaseEngine | None):
+            raise UsageError(f"engine={engine!r:.80} must be an engine, as in amr.Engine().")
+        tell, total = progress or (lambda *_: None), self._repeat * len(self._settings)
+        async with AsyncExitStack() as stack:
+            runner = engine or Engine()
+            await self._check_settings(runner)
+            tell(0, total)
+            if engine is None:
+                await stack.enter_async_context(runner)
+            if isinstance(runner, Engine):
+                await _warm_up(runner)
+            for round_number in range(self._repeat):
+                for number, setting in enumerate(self._settings):
+                    self._reports[number].append(await self._run_once(runner, setting))
+                    tell(round_number * len(self._settings) + number + 1, total)
+        return Comparison([setting.varied for setting in self._settings], self._reports)
+
+    async def _run_once(self, engine: BaseEngine, setting: Setting) -> Report:
+        job, source = setting.inputs
+        with _naming(setting):
+            result = await engine.run(self._jobs[job], self._sources[source], **setting.options)
+        first = self._firsts.setdefault(setting.inputs, (setting, result))
+        if _input_records(first[1]) and not _input_records(result):
+            raise InputError(_RAN_DRY)
+        if self._checks_output and first[1] is not result:
+            await asyncio.to_thread(_check_output, first, (setting, result))
+        return result.report
+
+    async def _check_settings(self, engine: BaseEngine) -> None:
+        """Raise what a run would raise before its first task, for every setting."""
+        plans, sent = {}, {}
+        for setting in self._settings:
             with _naming(setting):
-                result = await engine.run(
-                    jobs[labels[0]], sources[labels[1]], **_options_of(setting, options)
-                )
-            first = firsts.setdefault(labels, (setting, result))
-            _check_input(first[1], result)
-            if check and first[1] is not result:
-                await asyncio.to_thread(_check_output, first, (setting, result))
-            reports[index].append(result.report)
-            tell(done, repeat * len(settings))
-    return Comparison(settings, reports)
+                plan = engine._plan(self._jobs[setting.inputs[0]], setting.options)
+                FaultPlan([options for _, options in plan])
+            plans.setdefault(setting.inputs, (setting, plan))
+            travelling = (id(setting.options.get(name)) for name in ("params", "partition"))
+            sent.setdefault((setting.inputs[0], *travelling), (setting, plan))
+        for label, source in self._sources.items():
+            self._sources[label] = await _repeatable(source)
+        # The first run finds its own mistakes at once.
+        for setting, plan in list(sent.values())[1:]:
+            for job, options in plan:
+                stage = Stage(job, SpoolSource(), SpoolSink("", 0), options, None)
+                with _naming(setting):
+                    await asyncio.to_thread(shipped, stage)
+        for (_, source), (setting, plan) in list(plans.items())[1:]:
+            with _naming(setting):
+                await _check_source(self._sources[source], *plan[0])
 
 
 @contextmanager
-def _naming(setting: dict[str, Any]) -> Iterator[None]:
+def _naming(setting: Setting) -> Iterator[None]:
     try:
         yield
     except AmrError as error:
-        if setting:
-            error.args = (f"{error}\nThe setting was: {describe(setting)}.",)
+        if setting.varied:
+            error.args = (f"{error}\nThe setting was: {describe(setting.varied)}.",)
         raise
 
 
@@ -109,33 +171,7 @@ def _without_outputs(job: Job) -> Job:
     return replace(job, followers=followers) if followers else job
 
 
-def _is_varied(name: str, given: Any) -> bool:
-    # One value of `retry_on` or `faults` is itself a sequence; a list of those varies it.
-    if isinstance(given, tuple):
-        return name not in ("retry_on", "faults")
-    return isinstance(given, list | range) and not any(isinstance(item, Kill) for item in given)
-
-
-def _settings(
-    varied: dict[str, list[Any]], options: dict[str, Any], repeat: int
-) -> list[dict[str, Any]]:
-    """Return every combination of the varied values."""
-    if varied.get("faults") == []:
-        del varied["faults"]
-    if empty := [name for name, values in varied.items() if not values]:
-        raise UsageError(f"{empty[0]} is empty, which leaves nothing to run. Give it a value.")
-    if options.get("output") is not None:
-        raise UsageError("compare keeps no output: leave output out, and use run to write one.")
-    if (runs := repeat * math.prod(map(len, varied.values()))) > _MOST_RUNS:
-        raise UsageError(f"That is {runs:,} runs, and compare takes {_MOST_RUNS:,}. Vary less.")
-    return [dict(zip(varied, values, strict=True)) for values in product(*varied.values())]
-
-
-def _options_of(setting: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    return {name: setting.get(name, given) for name, given in options.items()}
-
-
-async def _repeatable(source: Any) -> Any:
+async def _repeatable(source: object) -> object:
     """Return a source that gives the same records each time. An iterator is read into a list."""
     if isinstance(source, Source | Result):
         return source
@@ -154,28 +190,34 @@ async def _repeatable(source: Any) -> Any:
     return source
 
 
+async def _check_source(source: object, job: Job, options: Options) -> None:
+    """Plan an input, so that a missing file is refused. The second look finds a used-up source."""
+    has_splits = []
+    for _ in range(2):
+        with tempfile.TemporaryDirectory(prefix="amr-") as scratch:
+            feed = await open_input(source, job, options, scratch)
+            has_splits.append(bool(feed.splits))
+            if feed.later is not None:
+                await feed.later.aclose()
+    if has_splits == [True, False]:
+        raise InputError(_RAN_DRY)
+
+
 async def _warm_up(engine: Engine) -> None:
     """Pay for starting the engine and for loading the network model outside of any timed run."""
     await engine.run(Job(), [(0, 0)], mappers=1, reducers=1, network="1Gbit/s", faults=())
 
 
-def _check_input(first: Result, later: Result) -> None:
-    before, now = (
-        run.report["stages"][0]["counters"]["map_input_records"] for run in (first, later)
-    )
-    if before and not now:
-        raise InputError(
-            f"The source gave {before:,} records to the first run and none to a later one. "
-            "If it holds an iterator, give it a list instead."
-        )
+def _input_records(result: Result) -> int:
+    return int(result.report["stages"][0]["counters"]["map_input_records"])
 
 
-def _check_output(*runs: tuple[dict[str, Any], Result]) -> None:
+def _check_output(*runs: Finished) -> None:
     difference = first_difference(runs[0][1].pairs, runs[1][1].pairs)
     if difference is None:
         return
     side, pair = difference
-    has, lacks = runs[side][0], runs[1 - side][0]
+    has, lacks = runs[side][0].varied, runs[1 - side][0].varied
     error = CombinerError if has.get("combine") != lacks.get("combine") else AmrError
     raise error(
         f"Two runs disagree on the output: one ({describe(has)}) gave the pair {pair!r:.200}, and "

@@ -6,19 +6,25 @@ import json
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, Self
 
 from amr.lab.sweeps import findings
 from amr.lab.sweeps.labels import label
+from amr.model.errors import InputError
 from amr.model.settings.units import format_size
 from amr.report.html.viewable import Viewable
 from amr.report.plain import format_seconds, key_label, printable, valid_text
 from amr.report.report import Report
 from amr.report.saving import FilePath, save
+from amr.report.text.summary import network_of
 from amr.report.text.tables import paragraph, table
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_PHASES = ("map", "shuffle", "sort", "reduce", "shuffle_bound", "wall")
+_HINT = "Give a file that to_json() or amr compare --json wrote."
 
 
 class Comparison(Viewable):
@@ -33,6 +39,34 @@ class Comparison(Viewable):
             {**setting, **_figures(runs)} for setting, runs in zip(settings, reports, strict=True)
         ]
         """One dict per setting: what was varied, its figures, and the `reports` of its runs."""
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a table that `to_json` saved. Values that JSON cannot hold come back as labels."""
+        try:
+            records = json.loads(Path(path).expanduser().read_bytes())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. {_HINT}") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not JSON ({error}). {_HINT}") from None
+        settings, reports = [], []
+        for number, record in enumerate(records if isinstance(records, list) else [], 1):
+            match record:
+                case {"seconds": _, "reports": [_, *_] as runs}:
+                    settings.append({n: record[n] for n in takewhile("seconds".__ne__, record)})
+                    reports.append([Report.of(run, f"Row {number} of {path}") for run in runs])
+        if not settings or [s.keys() for s in settings] != [settings[0].keys()] * len(records):
+            raise InputError(f"{path} is not the table of a comparison. {_HINT}")
+        return cls(settings, reports)
+
+    @property
+    def runs(self) -> list[dict[str, object]]:
+        """One dict per run: what was varied, its number from 1, and its figures."""
+        return [
+            {name: row[name] for name in self.varied} | {"run": number} | _run_figures(report)
+            for row in self.rows
+            for number, report in enumerate(row["reports"], 1)
+        ]
 
     @property
     def summary(self) -> str:
@@ -53,7 +87,7 @@ class Comparison(Viewable):
             [
                 *(label(name, row[name]) for name in self.varied),
                 format_seconds(row["seconds"]),
-                format_seconds(row["seconds_stdev"]) if len(row["reports"]) > 1 else "-",
+                format_seconds(row["seconds_stdev"]) if row["reports"][1:] else "-",
                 format_size(row["wire_bytes"]),
                 f"{row['imbalance']:.2f}",
                 f"{row['floor']:.2f}",
@@ -62,9 +96,9 @@ class Comparison(Viewable):
             for row in self.rows
         ]
 
-    def to_csv(self, path: FilePath | None = None) -> str:
-        """Return the rows as CSV, and write them to `path` if one is given."""
-        records, buffer = self._records(), io.StringIO()
+    def to_csv(self, path: FilePath | None = None, *, per_run: bool = False) -> str:
+        """Return `rows`, or `runs`, as CSV, and write it to `path` if one is given."""
+        records, buffer = self._records(per_run), io.StringIO()
         writer = csv.writer(buffer, lineterminator="\n")
         writer.writerow(records[0])
         writer.writerows(map(_inert, record.values()) for record in records)
@@ -78,11 +112,11 @@ class Comparison(Viewable):
         ]
         return save(json.dumps(records, allow_nan=False) + "\n", path)
 
-    def to_arrow(self) -> Any:
-        """Return the rows as a `pyarrow.Table`. A column that mixes text and numbers is text."""
+    def to_arrow(self, *, per_run: bool = False) -> Any:
+        """Return `rows`, or `runs`, as a `pyarrow.Table`. A mix of text and numbers is text."""
         import pyarrow as pa
 
-        records = self._records()
+        records = self._records(per_run)
         columns = {name: [record[name] for record in records] for name in records[0]}
         for name, values in columns.items():
             types = {type(value) for value in values if value is not None}
@@ -95,10 +129,10 @@ class Comparison(Viewable):
 
         return comparison_page({"Comparison": self}, whole)
 
-    def _records(self) -> list[dict[str, Any]]:
+    def _records(self, per_run: bool = False) -> list[dict[str, Any]]:
         return [
             {name: _plain(name, value) for name, value in row.items() if name != "reports"}
-            for row in self.rows
+            for row in (self.runs if per_run else self.rows)
         ]
 
 
@@ -108,7 +142,7 @@ def _figures(reports: Sequence[Report]) -> dict[str, Any]:
     hot_keys = typical["skew"]["hot_keys"]
     return {
         "seconds": statistics.median(seconds),
-        "seconds_stdev": statistics.stdev(seconds) if len(seconds) > 1 else 0.0,
+        "seconds_stdev": statistics.stdev(seconds) if len(seconds) > 1 else None,
         "wire_bytes": statistics.median_low(r["counters"]["shuffle_wire_bytes"] for r in reports),
         "imbalance": statistics.median(report["skew"]["imbalance"] for report in reports),
         "floor": statistics.median(report["skew"]["floor"] for report in reports),
@@ -118,7 +152,27 @@ def _figures(reports: Sequence[Report]) -> dict[str, Any]:
     }
 
 
-def _plain(name: str, value: Any) -> Any:
+def _run_figures(report: Report) -> dict[str, object]:
+    """Return plain numbers. What a run lacks, such as a rate at full speed, is None."""
+    network, options, counters = network_of(report), report["options"], report["counters"]
+    return {
+        "rate_bytes_per_s": network and network.bytes_per_s,
+        "hosts": (options.get("cluster") or {}).get("hosts"),
+        "seconds": report["seconds"]["total"],
+        **{f"{phase}_seconds": report["seconds"].get(phase) for phase in _PHASES},
+        "wire_bytes": counters["shuffle_wire_bytes"],
+        "raw_bytes": counters["shuffle_raw_bytes"],
+        "cross_rack_bytes": counters.get("cross_rack_bytes"),
+        "shuffle_records": counters["shuffle_records"],
+        **{
+            name: report["skew"].get(name)
+            for name in ("imbalance", "imbalance_bytes", "imbalance_cpu", "floor")
+        },
+        "bottleneck": report["bottleneck"],
+    }
+
+
+def _plain(name: str, value: object) -> object:
     if value is None or type(value) in (int, bool):
         return value
     if isinstance(value, float) and math.isfinite(value):
@@ -126,7 +180,7 @@ def _plain(name: str, value: Any) -> Any:
     return valid_text(value) if isinstance(value, str) else label(name, value, 1000)
 
 
-def _inert(value: Any) -> Any:
+def _inert(value: object) -> object:
     if not isinstance(value, str):
         return value
     text = printable(value)

@@ -13,6 +13,8 @@ from amr.report.timing import STARVED_SHARE, is_lagging, longer_phase
 SKEWED = 1.25
 """The imbalance from which a better placement is worth a try."""
 
+_COMPRESSIBLE = 0.85
+"""Compression is worth a try if it leaves less than this share of the bytes."""
 _MORE_CORES = "Every core has a worker, so it would take more cores to go faster"
 
 
@@ -84,7 +86,7 @@ def _network(stage: Fields) -> str:
         advice = f"{crossed}: try a combiner or aggregator"
     elif repeats >= 2 * options["mappers"] and can_combine and options["combine"] == "task":
         advice = 'Keys repeat between splits: try combine="node"'
-    elif options["compression"] == "none":
+    elif options["compression"] == "none" and (stage.get("zstd_ratio") or 0) < _COMPRESSIBLE:
         advice = 'Try compression="zstd"'
     elif network and link.split()[0] in network.link_bytes_per_s:
         advice = "Try a faster link for that host"
@@ -184,4 +186,6 @@ def _skew_advice(stage: Fields) -> str | None:
         return busiest
     key = key_label(skew["hot_keys"][0][0])
     fix = 'partition="spread"' if stage["job"]["can_combine"] else "a combiner, or a finer key"
+    if stage["job"].get("joins"):
+        fix = 'strategy="spread" or "broadcast"'
     return f'{busiest}, and the key "{key}" is too heavy for any one: try {fix}'

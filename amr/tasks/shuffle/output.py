@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+import zstandard
 
 from amr.model.errors import TaskError
 from amr.model.job import JoinReducer
@@ -25,6 +26,7 @@ Send = Callable[[int, bytes], None]
 
 MOST_PAIR_BYTES = 256_000_000
 _BLOCKS_PER_COPY = 16
+_TRIED_BYTES = 1 << 13
 _HOT_KEYS_PER_FLUSH = 256
 _MOST_HOT_KEY_BYTES = 4096
 
@@ -139,7 +141,18 @@ class ShuffleOutput:
         )
         for number, (partition, body, records, size_bytes) in enumerate(segments, sequence):
             header = Header(run, task, attempt, number, shared, since, records, size_bytes)
-            self._send(partition, seal(header, body))
+            frame = seal(header, body)
+            if number == sequence and self._stage.options.zstd_level is None:
+                self._try_zstd(frame, block.size_bytes)
+            self._send(partition, frame)
+
+    def _try_zstd(self, frame: bytes, block_bytes: int) -> None:
+        """Compress a little of a block, so that the report advises zstd only where it helps."""
+        middle = len(frame) // 2
+        piece = frame[max(0, middle - _TRIED_BYTES // 2) : middle + _TRIED_BYTES // 2]
+        ratio = len(zstandard.compress(piece, 1)) / len(piece)
+        self._tally.counters["tried_plain_bytes"] += block_bytes
+        self._tally.counters["tried_zstd_bytes"] += int(ratio * block_bytes)
 
     def _count_hot_keys(self, batch: Batch) -> None:
         weights = batch.row_weights

@@ -1,7 +1,10 @@
+import threading
+
 import pytest
 
 import amr
 from amr.lab.sweeps.comparison import compare
+from amr.testing import InlineEngine, Kill
 
 SUM = amr.Job(reduce=amr.Sum())
 SMALL = {"mappers": 1, "reducers": 2}
@@ -122,3 +125,72 @@ async def test_a_tuple_is_varied_and_every_setting_is_checked_before_any_run(eng
             progress=lambda *done: runs.append(done),
         )
     assert runs == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"network": [None, amr.Network(1e6, links={"reducer-5": 1})]}, "links names reducer-5"),
+        ({"faults": [[], [Kill("reducer-5")]]}, "can never fire"),
+        ({"source": {"good": [], "gone": "no-such-file"}}, "(?s)does not exist.*source=gone"),
+        ({"source": {"good": [], "gone": amr.union(a=amr.csv("no-such"))}}, "does not exist"),
+        ({"params": [{}, {"lock": threading.Lock()}]}, "cannot be sent"),
+        ({"backups": [False, True]}, "needs the virtual clock"),
+        ({"network": {}}, "network is empty"),
+        ({"network": [None, 1e6], "engine": InlineEngine()}, "cannot honour"),
+    ],
+)
+async def test_a_later_settings_mistake_is_found_before_any_run(engine, arguments, words):
+    with pytest.raises(amr.AmrError, match=words):
+        await compare(SUM, **{"source": [], "engine": engine} | arguments, progress=pytest.fail)
+
+
+async def test_a_failure_keeps_the_finished_rows():
+    job = amr.Job(map=lambda n: [(n, n // amr.context().params["by"])])
+    params = {"one": {"by": 1}, "zero": {"by": 0}, "two": {"by": 2}}
+    with pytest.raises(amr.TaskError, match="params=zero") as caught:
+        await compare(job, [4], params=params, engine=InlineEngine())
+    assert [row["params"] for row in caught.value.table.rows] == ["one"]
+    assert str(caught.value.table) in caught.value.__notes__[-1]
+
+
+async def test_params_that_hold_dicts_are_not_labels():
+    job = amr.Job(map=lambda n: [(n, amr.context().params["prices"]["tea"])])
+    params = {"prices": {"tea": 1}, "names": {7: "Ann"}}
+    assert (await compare(job, [4], params=params, engine=InlineEngine())).varied == []
+
+
+async def test_labels_on_the_virtual_clock(engine):
+    table = await compare(
+        SUM,
+        amr.zipf(20_000, keys=50),
+        cluster=[amr.Cluster(2, cores=2)],
+        costs=[amr.Costs(map_record="2us")],
+        network={"slow": "10kB/s", "fast": "10GB/s"},
+        combine={"without": "off", "with": "node"},
+        compression="none",
+        engine=engine,
+    )
+    labels = ["2 hosts of 2 cores", "map_record 2us", "slow", "without"]
+    assert table.cells()[1][:4] == labels
+    assert [(run["rate_bytes_per_s"], run["hosts"]) for run in table.runs[1:3]] == [
+        (1e4, 2),
+        (1e10, 2),
+    ]
+    assert "Try combine=with" in table.summary
+    assert "times as fast at 80 kbit/s" in table.summary
+
+
+async def test_values_that_read_the_same_are_numbered():
+    partitions = [lambda key, reducers: 0, lambda key, reducers: reducers - 1]
+    table = await compare(SUM, [(1, 1)], partition=partitions, engine=InlineEngine())
+    assert [row["partition"] for row in table.rows] == ["#1 <lambda>", "#2 <lambda>"]
+
+
+@pytest.mark.parametrize(("value_bytes", "is_advised"), [(0, True), (500, False)])
+async def test_zstd_is_advised_only_where_it_helps(engine, value_bytes, is_advised):
+    source = amr.zipf(2000, keys=10**6, exponent=0, value_bytes=value_bytes)
+    options = {"network": "1kB/s", "compression": "none", "clock": "virtual"}
+    summary = (await engine.run(amr.Job(), source, **options)).report.summary
+    assert "The network is the bottleneck" in summary
+    assert ("zstd" in summary) == is_advised

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import amr
 from amr.lab.sweeps.findings import Payoff, numeric_axis
 from amr.lab.sweeps.table import Comparison
 from amr.model.settings.network import Network
@@ -21,7 +22,10 @@ def by_bandwidth():
 
     def run(network, combine, extra_s):
         gain, cost_s = (1, 0) if combine == "off" else (10, 0.5)
-        return report_of(measured(network=network * gain, map_s=1 + cost_s + extra_s))
+        stage = measured(network=network * gain, map_s=1 + cost_s + extra_s, combine=combine)
+        report = report_of(stage)
+        report["options"]["network"]["rate"] = network
+        return report
 
     return Comparison(settings, [[run(**s, extra_s=n) for n in (0, 0.1, 0.5)] for s in settings])
 
@@ -109,3 +113,79 @@ def test_markup_in_labels_stays_text_in_a_notebook():
 )
 def test_labels_that_are_numbers_make_an_axis(labels, axis):
     assert numeric_axis(labelled(labels, "source").rows, "source") == axis
+
+
+def timed(name, **seconds):
+    reports = [
+        [report_of(measured(map_s=s, reduce_s=0)) for s in runs] for runs in seconds.values()
+    ]
+    return Comparison([{name: label} for label in seconds], reports)
+
+
+@pytest.mark.parametrize(
+    ("slow", "fast", "is_claimed"),
+    [
+        ([1.2], [1.0], False),
+        ([0.06], [0.02], False),
+        ([2.0], [1.0], True),
+        ([1.0, 1.5, 2.0], [0.9, 1.0, 1.1], False),
+        ([1.03, 1.03], [1.0, 1.0], False),
+        ([1.19, 1.2, 1.21], [0.99, 1.0, 1.01], True),
+    ],
+)
+def test_no_gain_within_the_noise_is_claimed(slow, fast, is_claimed):
+    assert ("Try job=fast" in timed("job", slow=slow, fast=fast).summary) == is_claimed
+
+
+def test_nor_is_a_gain_of_combining():
+    settings = [{"network": rate, "combine": c} for rate in (1e9, 2e9) for c in ("off", "node")]
+    times = {"off": 0.04, "node": 0.02}
+    reports = [[report_of(measured(**s, map_s=times[s["combine"]], reduce_s=0))] for s in settings]
+    assert "does combining gain more than the noise" in Comparison(settings, reports).summary
+
+
+@pytest.mark.parametrize("name", ["source", "network", "cluster", "costs", "params"])
+def test_circumstances_are_not_advised(name):
+    summary = timed(name, steep=[9.0], flat=[1.0]).summary
+    assert "Try" not in summary
+    assert f"The fastest ({name}=flat) takes 1" in summary
+
+
+def test_one_run_has_no_standard_deviation():
+    table = labelled(["a"])
+    assert table.rows[0]["seconds_stdev"] is None
+    assert next(csv.DictReader(io.StringIO(table.to_csv())))["seconds_stdev"] == ""
+
+
+def test_a_row_for_each_run_holds_numbers():
+    rows = list(csv.DictReader(io.StringIO(by_bandwidth().to_csv(per_run=True))))
+    assert len(rows) == 24
+    figures = [
+        (row["run"], float(row["rate_bytes_per_s"]), float(row["map_seconds"])) for row in rows
+    ]
+    assert figures[:4] == [("1", 1e4, 1), ("2", 1e4, 1.1), ("3", 1e4, 1.5), ("1", 1e4, 1.5)]
+
+
+def test_a_saved_table_loads_again(tmp_path):
+    for table in (by_bandwidth(), labelled([None, Network(1e6, racks=2)], "network")):
+        saved = table.to_json(tmp_path / "table.json")
+        loaded = amr.Comparison.load(tmp_path / "table.json")
+        assert (str(loaded), loaded.to_json()) == (str(table), saved)
+        assert loaded.to_csv(per_run=True) == table.to_csv(per_run=True)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: text[:-9], "not JSON"),
+        (lambda text: "[]", "not the table"),
+        (lambda text: "7", "not the table"),
+        (lambda text: text.replace('"job"', '"other"', 1), "not the table"),
+        (lambda text: text.replace('"reports"', '"x"', 1), "not the table"),
+        (lambda text: text.replace('"counters"', '"x"', 1), "Row 1 of .* is damaged"),
+    ],
+)
+def test_what_is_no_table_is_refused(tmp_path, spoil, words):
+    (tmp_path / "t.json").write_text(spoil(labelled(["a", "b"]).to_json()))
+    with pytest.raises(amr.InputError, match=words):
+        amr.Comparison.load(tmp_path / "t.json")
