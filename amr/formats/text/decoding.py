@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,7 +61,13 @@ class Encoding:
         # JSON's rule tells UTF-16 and UTF-32 by a byte order mark, or by where the zero bytes are.
         if (likely := json.detect_encoding(error.object)).startswith("utf-8"):
             likely = "cp1252" if self.name == "utf-8" else "utf-8"
-        return InputError(
-            f"{place} is not {self.name} text, near {near!r}.\n"
-            f'Name the file\'s encoding, for example encoding="{likely}".'
-        )
+        advice = f'Name the file\'s encoding, for example encoding="{likely}".'
+        if _is_binary(bytes(error.object[:1000]).decode(likely, "ignore")):
+            advice = "It looks like binary data. Name only the text files, with a glob."
+        return InputError(f"{place} is not {self.name} text, near {near!r}.\n{advice}")
+
+
+def _is_binary(text: str) -> bool:
+    """Whether it has more control or unassigned characters than text in any encoding would."""
+    kinds = [unicodedata.category(mark) for mark in text if mark not in "\0\t\r\n\x1b"]
+    return sum(kind in ("Cc", "Cn", "Co") for kind in kinds) > 2 + len(kinds) // 30

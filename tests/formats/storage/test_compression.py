@@ -113,3 +113,16 @@ def test_other_binary_files_are_refused(tmp_path, head):
 )
 def test_text_that_starts_like_a_signature_is_text(tmp_path, line):
     assert records_of(amr.text(saved(tmp_path, f"{line}\nb"))) == [line, "b"]
+
+
+@pytest.mark.parametrize("head", [b"\x01\x00\x02\xff", b"\xff\x01"])
+def test_unknown_binary_data_gets_no_advice_to_name_an_encoding(tmp_path, head):
+    data = head + random.Random(0).randbytes(200).translate(None, b"\r\n")
+    with pytest.raises(amr.InputError, match="looks like binary data"):
+        records_of(amr.text(saved(tmp_path, data)))
+
+
+@pytest.mark.parametrize("encoding", ["shift-jis", "gbk", "utf-16", "utf-32"])
+def test_text_in_another_encoding_does(tmp_path, encoding):
+    with pytest.raises(amr.InputError, match="Name the file's encoding"):
+        records_of(amr.text(saved(tmp_path, ("日本語 の 文章\t" * 20).encode(encoding))))

@@ -66,7 +66,7 @@ async def all_that_is_seen(engine, source, **options):
     """Return whether the run succeeded, and every text that it gave."""
     texts = [repr(source)]
     try:
-        async with engine.start(amr.Job(map=places), source, trace=True, **options) as run:
+        async with engine, engine.start(amr.Job(map=places), source, trace=True, **options) as run:
             texts += [repr(event) async for event in run.events()]
             result = await run.result()
     except amr.AmrError as error:
@@ -134,6 +134,17 @@ def test_nor_does_an_output(monkeypatch, tmp_path):
     report = Vault().cat_file(f"/host/{tmp_path.name}/out/_report.json").decode()
     assert "vault://host" in report
     assert MARK not in report
+
+
+@pytest.mark.parametrize("path", ["moved", "moved-denied"])
+def test_nor_do_workers_and_their_logs(web, caplog, path):
+    serve(web, b"good\nbad\n")
+    caplog.set_level(logging.DEBUG)
+    source = amr.text(f"simplecache::http://{MARK}@{web.host}/{path}?sig={MARK}")
+    succeeded, text = asyncio.run(all_that_is_seen(amr.Engine(), source, skip_bad_records=1))
+    assert succeeded == (path == "moved")
+    assert f"{web.host}/{path}" in caplog.text
+    assert MARK not in text + caplog.text
 
 
 def test_nor_do_the_commands_and_their_files(web, tmp_path):
