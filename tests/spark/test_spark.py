@@ -1,6 +1,7 @@
 """The same jobs on real Spark, with two executors that are processes of their own."""
 
 import asyncio
+import decimal
 import importlib
 import logging
 import os
@@ -427,3 +428,18 @@ def test_joins(spark, strategy):
     matches = {point.x: point for point in right}
     assert Counter(result.pairs) == Counter((row[0], (row, matches.get(row[0]))) for row in left)
     assert (result.report["skew"]["imbalance"] > 1.25) == (strategy == "shuffle")
+
+
+def test_a_combiner_is_guarded_and_keeps_its_own_precision(spark):
+    def quarters(n):
+        with decimal.localcontext(prec=6):
+            yield "t", decimal.Decimal(n % 100 + 1) / 4
+
+    def total(key, values):
+        yield key, sum(values)
+
+    job = amr.Job(map=quarters, combiner=total, reduce=total)
+    assert spark.run_sync(job, range(48_000), memory="100kB").pairs == [("t", 606_000)]
+    job = amr.Job(combiner=total, reduce=lambda key, values: [(key, len(values))])
+    with pytest.raises(amr.CombinerError, match="counts partial results"):
+        spark.run_sync(job, [("k", 1)] * 6)
