@@ -26,11 +26,11 @@ import amr
 from scripts.benchmark import data, tables
 from scripts.benchmark.answers import Answer, answer_in
 from scripts.benchmark.cases import CASES, GROUPS, RIVALS, THROTTLED_LINK, WORKERS, Case
-from scripts.benchmark.launch import Launcher, Run
+from scripts.benchmark.launch import EXAMPLES, Launcher, Run
 
 _ENGINES = list(dict.fromkeys(engine for case in CASES.values() for engine in case.engines))
-_PACKAGES = ("amr-engine", "pyarrow", "pyspark", "dask", "duckdb", "mrjob")
-_LEAST_CUT_OFF_S = 10
+_PACKAGES = ("amr-engine", "pyarrow", "pyspark", "dask", "duckdb", "polars", "daft", "mrjob")
+_LEAST_CUT_OFF_S = 5
 
 
 def _names(text: str) -> list[str]:
@@ -50,6 +50,7 @@ def _arguments() -> argparse.Namespace:
         default=[engine for engine in _ENGINES if engine != "mrjob"],
         help=f"from {', '.join(_ENGINES)}; amr is every amr-*. Default: all but the slow mrjob",
     )
+    add("--skip-held-out", action="store_true", help="for tuning, which must not see those jobs")
     add("--repeat", type=int, default=3, help="runs of each engine on each case (3)")
     add("--scale", type=float, default=1.0, help="multiplies the rows and keys of the data (1)")
     add("--timeout", type=float, default=300, help="seconds after which any run is cut off (300)")
@@ -123,10 +124,12 @@ def _measure(
                 continue
             run = launcher.run(engine, case, source, out, _limit_s(engine, row, args))
             runs.append(run)
-            if case.data and not run.cut_off and not run.fault:
+            if case.data and engine != "floor" and not run.cut_off and not run.fault:
                 answers.append((engine, run, answer_in(out, case)))
             shutil.rmtree(out, ignore_errors=True)
             outcome = run.fault or tables.seconds_cell([run])
+            if run.cpu_seconds:
+                outcome += f"  (CPU {run.cpu_seconds:.2f})"
             print(f"{case.name:18} {engine:15} {outcome}", file=sys.stderr)
             yield
     if answers:
@@ -147,6 +150,7 @@ def main() -> int:
         for group, members in GROUPS.items()
         for case in members
         if {group, case.name} & set(args.only) and set(case.engines) & set(args.engines)
+        if not (case.held_out and args.skip_held_out)
     ]
     if not cases:
         sys.exit("None of these engines runs any of these cases.")
@@ -157,7 +161,7 @@ def main() -> int:
     if args.prepare:
         return 0
     # pip has compiled the peers. A checkout that may not write bytecode would compile on every run.
-    for folder in (*amr.__path__, Path(__file__).parent):
+    for folder in (*amr.__path__, EXAMPLES, Path(__file__).parent):
         compileall.compile_dir(folder, quiet=1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     setting, status = _setting(args), 130

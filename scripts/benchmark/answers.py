@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from scripts.benchmark.cases import Case
 
 # Engines spell tuples and CSV rows differently; the generated data holds none of these marks.
 _COMMA_TO_TAB = bytes.maketrans(b",", b"\t")
-_MARKS = b"()[]'\" \r"
+_MARKS = b"()[]{}'\" \r"
+_FLOAT = re.compile(rb"-?\d+\.\d+(?:e-\d+)?")
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,10 @@ def answer_in(folder: Path, case: Case) -> Answer:
     lines = [line for part in parts for line in _lines(part, case.output)]
     if case.workload == "sort":
         return Answer(len(lines), hash(tuple(lines)))
-    if case.workload == "mean":
-        pairs = sorted(line.split(b"\t") for line in lines)
-        keys = tuple(key for key, _ in pairs)
-        return Answer(len(lines), hash(keys), tuple(float(mean) for _, mean in pairs))
+    if case.rounded:
+        text = b"\n".join(sorted(lines))
+        floats = tuple(map(float, _FLOAT.findall(text)))
+        return Answer(len(lines), hash(_FLOAT.sub(b"", text)), floats)
     return Answer(len(lines), sum(map(hash, lines)))
 
 

@@ -27,11 +27,20 @@ class Data(NamedTuple):
     scales: bool = True
 
 
+class Fold(NamedTuple):
+    """How a peer combines a key's values. `finish` takes the key and its state, and gives pairs."""
+
+    start: Callable[[Any], Any]
+    add: Callable[[Any, Any], Any]
+    merge: Callable[[Any, Any], Any]
+    finish: Callable[[Any, Any], Iterable[f.Pair]]
+
+
 class Step(NamedTuple):
-    """One map and reduce. `reduce` is a function, "sum", "mean", "spread" or nothing."""
+    """One map and reduce. `reduce` is a function, a `Fold`, "sum", "mean" or nothing."""
 
     map: Callable[[Any], Iterable[f.Pair]]
-    reduce: Callable[[Any, Any], f.Pairs] | str | None = None
+    reduce: Callable[[Any, Any], f.Pairs] | Fold | str | None = None
     combiner: Callable[[Any, Any], f.Pairs] | None = None
     order_by: Callable[[Any], Any] | None = None
 
@@ -64,30 +73,58 @@ class Case:
     options: Mapping[str, Any] = field(default_factory=dict)
     """For amr alone."""
     must_spill: bool = False
+    job: str | None = None
+    """An everyday job for amr, as `module:name`. Its peers' steps are in `everyday.peers`."""
+    rounds: int = 0
+    """How many rounds of PageRank."""
+    with_paths: bool = False
+    """Whether the peers' map takes `(path, line)`."""
+    rounded: bool = False
+    """Whether the output has sums of floats, whose last digits depend on their order."""
+    held_out: bool = False
+    """Whether the job is kept from all profiling and tuning, to show what a new job meets."""
+
+    def peer_steps(self) -> tuple[Step, ...]:
+        """Return the steps for Spark, dask.bag and the pool."""
+        if not self.job:
+            return self.steps
+        from scripts.benchmark.everyday.peers import steps_of
+
+        return steps_of(self)
 
 
-def _speedup(at_least: float) -> Ratio:
+def _speedup(at_least: float | None = None) -> Ratio:
     return Ratio("fastest rival / amr-map", RIVALS, "amr-map", at_least)
 
 
-def _with_loop(case: Case) -> Case:
-    """Time a word count also as "amr-loop", whose map amr cannot split in bulk."""
-    if case.workload != "wordcount":
-        return case
-    ratio = Ratio("fastest rival / amr-loop", RIVALS, "amr-loop")
-    return replace(case, engines=("amr-loop", *case.engines), ratios=(*case.ratios, ratio))
+def _everyday(name: str, job: str, data: Data, **more: Any) -> Case:
+    floor = [] if "rounds" in more else ["floor"]
+    hadoop = ["hadoop"] if "workload" in more else []
+    return Case(
+        name,
+        data,
+        engines=(*floor, "amr-map", "pool", "spark", "dask", *hadoop),
+        ratios=(_speedup(), Ratio("pool / amr-map", ("pool",), "amr-map", 1)),
+        job=job,
+        **more,
+    )
 
 
-def _main(case: Case, of_duckdb: float) -> Case:
+def _classic(case: Case) -> Case:
     return replace(
         case,
-        engines=("amr-map", "amr-batches", "hadoop", "spark", "dask", "pool", "duckdb", "mrjob"),
-        ratios=(
-            _speedup(3),
-            Ratio("amr-batches / duckdb", ("amr-batches",), "duckdb", at_most=of_duckdb),
-            Ratio("pool / amr-map", ("pool",), "amr-map"),
-        ),
+        engines=("amr-map", "pool", "hadoop", "spark", "dask", "mrjob"),
+        ratios=(_speedup(3), Ratio("pool / amr-map", ("pool",), "amr-map")),
     )
+
+
+def _batches(case: Case) -> Case:
+    goals = {"duckdb": 1.3, "polars": None, "daft": 1}
+    ratios = tuple(
+        Ratio(f"amr-batches / {peer}", ("amr-batches",), peer, at_most=goal)
+        for peer, goal in goals.items()
+    )
+    return replace(case, name=f"batch-{case.name}", engines=("amr-batches", *goals), ratios=ratios)
 
 
 def _wire(case: Case, at_least: float) -> Case:
@@ -114,7 +151,7 @@ def _interface(case: Case) -> Case:
 def _cliff(name: str, data: Data, *steps: Step, **more: Any) -> Case:
     has_java_job = more.get("workload") in ("wordcount", "median")
     engines = ("amr-map", "dask", "spark", *(["hadoop"] if has_java_job else []))
-    return _with_loop(Case(name, data, steps, engines=engines, ratios=(_speedup(2),), **more))
+    return Case(name, data, steps, engines=engines, ratios=(_speedup(2),), **more)
 
 
 def _sales(rows: int, users: int = 50_000, format: str = "txt") -> Data:
@@ -126,24 +163,69 @@ _COUNT = Step(f.words, "sum")
 _MEDIAN = Step(f.int_reading, f.median)
 _SPEND = Step(f.price_by_user, "sum")
 _SPEND_OF_RECORDS = Step(f.price_of_record, "sum")
+_SPREAD = Fold(
+    f.Spread().start,
+    f.Spread().add,
+    f.Spread().merge,
+    lambda key, state: [(key, f.Spread().finish(state))],
+)
 _TEXT = Data("words", 1_400_000, 100_000)
 _READINGS = Data("floats", 10_000_000, 10_000)
 _MANY_USERS = _sales(2_000_000, 1_500_000)
 
 _WORDCOUNT = Case("wordcount", Data("words", 2_700_000, 300_000), (_COUNT,), "wordcount")
-_MEAN = Case("mean", _READINGS, (Step(f.float_reading, "mean"),), "mean")
+_MEAN = Case("mean", _READINGS, (Step(f.float_reading, "mean"),), "mean", rounded=True)
 _REDUCER = Case("reducer", Data("integers", 8_000_000, 1_000_000), (_MEDIAN,), "median")
 _SORT = Case(
     "sort", Data("lines", 3_000_000), (Step(f.whole_line),), "sort", options={"partition": "range"}
 )
 
+_CLASSIC = (_WORDCOUNT, _MEAN, _REDUCER, _SORT)
+_OWN = "scripts.benchmark.everyday.jobs"
+_LOG = Data("log", 1_500_000, 5000)
+
+
+def _prose(lines: int, files: int = 1) -> Data:
+    return Data("words", lines, 50_000, files=files)
+
+
 GROUPS: dict[str, list[Case]] = {
-    "main": [
-        _with_loop(_main(_WORDCOUNT, 1.3)),
-        _main(_MEAN, 1.3),
-        _main(_REDUCER, 1.7),
-        _main(_SORT, 1.7),
+    "everyday": [
+        _everyday("word-count", "word_count:job", _prose(1_000_000), workload="wordcount"),
+        _everyday(
+            "mean-temperature", "mean_temperature:job", Data("weather", 3_000_000), rounded=True
+        ),
+        _everyday("log-regex", f"{_OWN}:log_regex", _LOG),
+        _everyday("n-grams", f"{_OWN}:n_grams", _prose(250_000)),
+        _everyday("pairs", "cooccurrence:pairs", _prose(70_000)),
+        _everyday("stripes", "cooccurrence:stripes", _prose(70_000)),
+        _everyday("inverted-index", "inverted_index:job", _prose(500_000, 40), with_paths=True),
+        _everyday("positions", f"{_OWN}:positions", Data("documents", 120_000, 50_000)),
+        _everyday("nested-json", f"{_OWN}:nested_json", Data("orders", 400_000, 2000, "jsonl")),
+        _everyday(
+            "vectors",
+            "scripts.benchmark.everyday.vectors:job",
+            Data("points", 400_000),
+            rounded=True,
+        ),
+        _everyday("top", f"{_OWN}:top", _sales(2_500_000)),
+        _everyday("distinct", f"{_OWN}:distinct", _LOG._replace(rows=2_500_000)),
+        _everyday("join", "join:job", Data("patents", 1_000_000, 250_000), with_paths=True),
+        _everyday(
+            "pagerank", "pagerank:step", Data("edges", 400_000, 50_000), rounds=5, rounded=True
+        ),
+        _everyday(
+            "sessions", "sessions:job", Data("clicks", 2_000_000, 30_000, "csv"), held_out=True
+        ),
+        _everyday(
+            "mutual-friends", f"{_OWN}:mutual_friends", Data("friends", 40_000), held_out=True
+        ),
+        _everyday(
+            "sales-report", f"{_OWN}:sales_report", _sales(2_500_000), rounded=True, held_out=True
+        ),
     ],
+    "batches": list(map(_batches, _CLASSIC)),
+    "classic": list(map(_classic, _CLASSIC)),
     "wire": [_wire(_WORDCOUNT, 3), _wire(_MEAN, 1), _wire(_REDUCER, 1), _wire(_SORT, 1)],
     "small": [
         Case(
@@ -153,9 +235,25 @@ GROUPS: dict[str, list[Case]] = {
             "wordcount",
             ("amr-map", "amr-warm", "hadoop", "spark", "dask", "pool", "duckdb", "mrjob"),
             (
-                Ratio("dask / amr-map", ("dask",), "amr-map", 2),
-                Ratio("dask / amr-warm", ("dask",), "amr-warm", 15),
+                Ratio("dask / amr-map", ("dask",), "amr-map", 1.4),
+                Ratio("dask / amr-warm", ("dask",), "amr-warm", 30),
             ),
+        ),
+        Case(
+            "pagerank-loop",
+            Data("edges", 15_000, 3000, scales=False),
+            engines=("amr-map", "dask", "pool"),
+            ratios=(Ratio("dask / amr-map", ("dask",), "amr-map", 0.67),),
+            job="pagerank:step",
+            rounds=20,
+            rounded=True,
+        ),
+        Case(
+            "10000-csv-files",
+            Data("sales", 1_000_000, 50_000, "csv", files=10_000),
+            (_SPEND_OF_RECORDS,),
+            engines=("amr-map", "dask"),
+            ratios=(Ratio("dask / amr-map", ("dask",), "amr-map", 1.5),),
         ),
         Case("help", None, engines=("amr-cli",)),
     ],
@@ -177,7 +275,7 @@ GROUPS: dict[str, list[Case]] = {
         _cliff("function-combiner", _TEXT, Step(f.words, f.total, f.total), workload="wordcount"),
         _cliff("returned-list", _sales(4_000_000), Step(f.listed_price, "sum")),
         _cliff("date-keys", _sales(3_000_000), Step(f.date_key, "sum")),
-        _cliff("custom-aggregator", _sales(4_000_000), Step(f.price_by_user, "spread")),
+        _cliff("custom-aggregator", _sales(4_000_000), Step(f.price_by_user, _SPREAD)),
         _cliff("tuple-keys", _sales(3_000_000), Step(f.tuple_key, "sum")),
         _cliff("tuple-values", _sales(1_500_000), Step(f.tuple_value, f.last_price)),
         _cliff("dict-values", _sales(1_500_000), Step(f.dict_value, f.dearest_of_dicts)),
@@ -185,7 +283,12 @@ GROUPS: dict[str, list[Case]] = {
         _cliff("non-ascii-keys", _TEXT._replace(kind="foreign"), _COUNT, workload="wordcount"),
         _cliff("mixed-keys", _sales(3_000_000), Step(f.mixed_key, "sum")),
         _cliff("order-by", _sales(1_500_000), Step(f.tuple_value, f.rises, order_by=f.time_of)),
-        _cliff("join", Data("shop", 1_000_000, 100_000), Step(f.tagged, f.joined), workload="join"),
+        _cliff(
+            "tagged-join",
+            Data("shop", 1_000_000, 100_000),
+            Step(f.tagged, f.joined),
+            workload="join",
+        ),
         _cliff("chain", _sales(3_000_000, 300_000), _SPEND, Step(f.total_band, "sum")),
         _cliff("map-only", _sales(4_000_000), Step(f.dear_sale), reducers=0),
         _cliff("csv-in", _sales(2_500_000, format="csv"), _SPEND_OF_RECORDS),

@@ -1,7 +1,7 @@
 """Seeded input files, made once and kept in a folder."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from string import ascii_letters, ascii_lowercase, digits
 from typing import Any
@@ -13,6 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from scripts.benchmark.cases import FEW_FILES, Data
+from scripts.benchmark.everyday import inputs
 
 _SEED = 2004
 _WORDS_PER_LINE = 12
@@ -48,10 +49,22 @@ def _make(data: Data, folder: Path) -> None:
         _write(pa.table(users), folder / "users.txt")
         _write(_sales(rng, data), folder / "sales.txt")
         return
+    if data.kind == "patents":
+        _write_lines(inputs.patents(rng, data), folder / "patents")
+        _write_lines(inputs.citations(rng, data), folder / "citations")
+        return
+    if data.kind not in _MAKERS:
+        _write_lines(getattr(inputs, data.kind)(rng, data), folder / f"00000.{data.format}")
+        return
     table = _MAKERS[data.kind](rng, data)
     cuts = np.linspace(0, len(table), data.files + 1).astype(int)
     for index in range(data.files):
         _write(table[cuts[index] : cuts[index + 1]], folder / f"{index:05}.{data.format}")
+
+
+def _write_lines(lines: Iterable[str], path: Path) -> None:
+    with path.open("w") as file:
+        file.writelines(f"{line}\n" for line in lines)
 
 
 def _write(table: Any, path: Path) -> None:
@@ -96,6 +109,13 @@ def _words(rng: np.random.Generator, data: Data) -> Any:
     return pa.table({"line": pc.binary_join(lines, pa.scalar(" ", vocabulary.type))})
 
 
+def _documents(rng: np.random.Generator, data: Data) -> Any:
+    """Numbered lines of words."""
+    numbers = _named("", np.arange(data.rows))
+    lines = _words(rng, data)["line"].cast(pa.string())
+    return pa.table({"line": pc.binary_join_element_wise(numbers, lines, ":")})
+
+
 def _readings(rng: np.random.Generator, data: Data) -> Any:
     values = rng.integers(0, 100_000, data.rows)
     keys = _named("k", rng.integers(0, data.keys, data.rows))
@@ -121,6 +141,7 @@ def _sales(rng: np.random.Generator, data: Data) -> Any:
 _MAKERS: dict[str, Callable[[np.random.Generator, Data], Any]] = {
     "words": _words,
     "foreign": _words,
+    "documents": _documents,
     "floats": _readings,
     "integers": _readings,
     "lines": _lines,

@@ -30,13 +30,6 @@ def words(line: str) -> Pairs:
         yield word, 1
 
 
-def looped_words(line: str) -> Pairs:
-    """Yield the same pairs from a list, which amr cannot split in bulk."""
-    found = line.split()
-    for word in found:
-        yield word, 1
-
-
 def float_reading(line: str) -> Pairs:
     """Yield a reading whose value is a float."""
     key, value = line.split(",")

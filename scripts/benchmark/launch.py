@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from scripts.benchmark.cases import FEW_FILES, WORKERS, Case
 from scripts.benchmark.watch import Watch, kill_tree
 
 _HERE = Path(__file__).parent
+EXAMPLES = _HERE.parent.parent / "examples"
 _SPARK_START_S = 180
 _HADOOP_JARS = ("hadoop-client-*", "slf4j-api-*", "jcl-over-slf4j-*", "log4j-*")
 _BUILT_INS = {
@@ -32,10 +34,16 @@ class Run:
 
     seconds: float
     peak_bytes: int = 0
+    cpu_seconds: float | None = None
     wire_bytes: int | None = None
     spilled_records: int | None = None
     cut_off: bool = False
     fault: str | None = None
+
+
+def _children_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 class Launcher:
@@ -50,7 +58,7 @@ class Launcher:
         if engine == "spark":
             return self._ask_spark([case.name, str(source), str(output)], limit_s)
         command = self._command(engine, case, source, output)
-        start_s = time.perf_counter()
+        start_s, cpu_before_s = time.perf_counter(), _children_cpu_s()
         with self._start(command, engine) as process, Watch(process.pid, limit_s) as watch:
             answer, _ = process.communicate()
             seconds = time.perf_counter() - start_s
@@ -59,6 +67,7 @@ class Launcher:
         if process.returncode:
             return Run(seconds, fault=self._failure(engine))
         figures = {"seconds": seconds, "peak_bytes": watch.peak_bytes}
+        figures["cpu_seconds"] = _children_cpu_s() - cpu_before_s
         if engine not in ("amr-cli", "mrjob"):
             figures |= json.loads(answer.splitlines()[-1])
         run = Run(**figures)  # type: ignore[arg-type]
@@ -79,7 +88,8 @@ class Launcher:
 
     def _start(self, command: list[str], engine: str) -> subprocess.Popen[str]:
         environment = os.environ | {
-            "PYTHONPATH": str(_HERE.parent.parent),
+            "PYTHONPATH": os.pathsep.join([str(_HERE.parent.parent), str(EXAMPLES)]),
+            "POLARS_MAX_THREADS": str(WORKERS),
             "PYSPARK_PYTHON": sys.executable,
             "SPARK_LOCAL_IP": "127.0.0.1",
             "TMPDIR": str(self._scratch),
@@ -117,7 +127,7 @@ class Launcher:
         return Run(limit_s, cut_off=True) if watch.expired else Run(0, fault=self._failure("spark"))
 
     def _command(self, engine: str, case: Case, source: Path, output: Path) -> list[str]:
-        family = engine.partition("-")[0]
+        family = "pool" if engine == "floor" else engine.partition("-")[0]
         words: list[Any]
         if engine == "amr-cli":
             words = [Path(sys.executable).with_name("amr"), "--help"]

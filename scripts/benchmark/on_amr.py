@@ -1,16 +1,16 @@
 """The cases on amr: through `map` or `map_batches`, sync, async or on a warm engine."""
 
-import shutil
 import time
 from functools import partial, reduce
+from importlib import import_module
 from typing import Any
 
 import amr
 from scripts.benchmark import functions as f
-from scripts.benchmark.cases import THROTTLED_LINK, WORKERS, Case, Step
-from scripts.benchmark.child import Figures, in_memory, serve
+from scripts.benchmark.cases import THROTTLED_LINK, WORKERS, Case, Fold, Step
+from scripts.benchmark.child import Figures, in_memory, serve, write_lines
 
-_WARM_RUNS = 9
+_WARM_RUNS = 21
 
 
 class Spread(f.Spread, amr.Aggregator):
@@ -49,13 +49,16 @@ def _batch_job(case: Case) -> amr.Job:
 
 
 def _step_job(step: Step) -> amr.Job:
-    aggregators = {"sum": amr.Sum(), "mean": amr.Mean(), "spread": Spread()}
-    reducer = aggregators[step.reduce] if isinstance(step.reduce, str) else step.reduce
+    reducer: Any = Spread() if isinstance(step.reduce, Fold) else step.reduce
+    if isinstance(reducer, str):
+        reducer = {"sum": amr.Sum(), "mean": amr.Mean()}[reducer]
     return amr.Job(map=step.map, reduce=reducer, combiner=step.combiner, order_by=step.order_by)
 
 
 def _source(case: Case, folder: str) -> Any:
     assert case.data is not None
+    if case.job:
+        return [f"{folder}/patents", f"{folder}/citations"] if case.name == "join" else folder
     if case.workload == "join":
         return amr.union(
             users=amr.text(f"{folder}/users.txt"), sales=amr.text(f"{folder}/sales.txt")
@@ -68,6 +71,8 @@ def _source(case: Case, folder: str) -> Any:
 
 
 async def _warm(job: amr.Job, source: Any, options: dict[str, Any]) -> Figures:
+    import shutil
+
     times_s = []
     async with amr.Engine(mappers=WORKERS, reducers=WORKERS) as engine:
         await engine.run(job, source, **options)
@@ -79,12 +84,27 @@ async def _warm(job: amr.Job, source: Any, options: dict[str, Any]) -> Figures:
     return {"seconds": sorted(times_s)[_WARM_RUNS // 2]}
 
 
+def _pagerank(case: Case, folder: str, output: str) -> None:
+    """The example's jobs, in a plain loop. No page of the generated graph lacks links."""
+    import pagerank
+
+    run_sync = partial(amr.run_sync, mappers=WORKERS, reducers=WORKERS)
+    pages = run_sync(pagerank.graph, folder).pairs
+    for _ in range(case.rounds):
+        pages = run_sync(pagerank.step, pages, params={"base": 1 - pagerank.DAMPING}).pairs
+    write_lines((f"{name}\t{rank}" for name, (rank, _) in pages), output)
+
+
 def run(engine: str, case: Case, folder: str, output: str) -> Figures | None:
     """Run one case in the way that `engine` names."""
-    if engine in ("amr-batches", "amr-async"):
+    if case.rounds:
+        _pagerank(case, folder, output)
+        return None
+    if case.job:
+        module, _, name = case.job.partition(":")
+        job = getattr(import_module(module), name)
+    elif engine in ("amr-batches", "amr-async"):
         job = _batch_job(case)
-    elif engine == "amr-loop":
-        job = _step_job(case.steps[0]._replace(map=f.looped_words))
     else:
         job = reduce(amr.Job.then, map(_step_job, case.steps))
     mappers = 1 if engine == "amr-single" else WORKERS

@@ -4,6 +4,7 @@ Its manual advises `foldby` over `groupby`, so even whole groups are gathered wi
 """
 
 # mypy: disable-error-code="no-untyped-call, attr-defined"
+import csv
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ import dask
 import dask.bag as db
 
 from scripts.benchmark import functions as f
-from scripts.benchmark.cases import WORKERS, Case, Step
+from scripts.benchmark.cases import FEW_FILES, WORKERS, Case, Fold, Step
 from scripts.benchmark.child import Figures, files_in, in_memory, serve
 
 
@@ -31,6 +32,11 @@ def _parquet_records(path: str) -> Iterator[dict[str, Any]]:
         yield from batch.to_pylist()
 
 
+def _csv_records(path: str) -> Iterator[dict[str, str]]:
+    with open(path, newline="") as file:
+        yield from csv.DictReader(file)
+
+
 def _write_parquet(pairs: list[f.Pair], path: str) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -42,10 +48,15 @@ def _write_parquet(pairs: list[f.Pair], path: str) -> None:
 def _read(case: Case, folder: str) -> Any:
     assert case.data is not None
     paths = files_in(folder)
+    if case.with_paths:
+        lines = db.read_text(paths, files_per_partition=len(paths) // WORKERS, include_path=True)
+        return lines.map(itemgetter(1, 0))
     if len(paths) == 1:
         return _text(paths[0])
     if case.data.format == "parquet":
         return db.from_sequence(paths, npartitions=WORKERS).map(_parquet_records).flatten()
+    if case.data.format == "csv" and len(paths) > FEW_FILES:
+        return db.from_sequence(paths, npartitions=WORKERS).map(_csv_records).flatten()
     if case.data.format == "csv":
         return db.read_text(paths).map_partitions(f.csv_records)
     lines = db.read_text(paths, files_per_partition=len(paths) // WORKERS)
@@ -62,14 +73,13 @@ def _step(records: Any, step: Step) -> Any:
     reduce, order_by = step.reduce, step.order_by
     if reduce == "sum":
         return pairs.foldby(0, lambda total, pair: total + pair[1], 0, add)
-    if reduce == "spread":
-        spread = f.Spread()
+    if isinstance(reduce, Fold):
+        start, add_value = reduce.start, reduce.add
 
         def fold(state: Any, pair: f.Pair) -> Any:
-            return spread.start(pair[1]) if state is None else spread.add(state, pair[1])
+            return start(pair[1]) if state is None else add_value(state, pair[1])
 
-        states = pairs.foldby(0, fold, None, spread.merge)
-        return states.starmap(lambda key, state: (key, spread.finish(state)))
+        return pairs.foldby(0, fold, None, reduce.merge).starmap(reduce.finish).flatten()
     if not callable(reduce):
         return pairs
     groups = pairs.foldby(0, _append, list, iadd)
@@ -91,7 +101,7 @@ def _pairs(records: Any, case: Case) -> Any:
                 0, _add_reading, (0.0, 0), lambda a, b: (a[0] + b[0], a[1] + b[1])
             )
             return states.starmap(lambda key, state: (key, state[0] / state[1]))
-    for step in case.steps:
+    for step in case.peer_steps():
         records = _step(records, step)
     return records
 
@@ -101,6 +111,13 @@ def _join(folder: str) -> Any:
     sales = _text(f"{folder}/sales.txt").map(lambda line: line.split(","))
     matches = sales.join(users, itemgetter(0))
     return matches.starmap(lambda user, sale: (user[0], (int(user[1]), int(sale[2]))))
+
+
+def _join_patents(folder: str) -> Any:
+    patents = db.read_text(f"{folder}/patents").map(lambda line: itemgetter(0, 4)(line.split(";")))
+    citations = _text(f"{folder}/citations").map(lambda line: line.rstrip().split(";"))
+    matches = citations.join(patents, itemgetter(1), itemgetter(0))
+    return matches.starmap(lambda patent, citation: (citation[0], patent))
 
 
 def _merge(runs: Iterable[list[str]]) -> list[str]:
@@ -134,6 +151,8 @@ def run(engine: str, case: Case, folder: str, output: str) -> Figures | None:
         # A bag has no sort of its own.
         lines = _read(case, folder).map(str.rstrip).reduction(sorted, _merge, out_type=db.Bag)
         lines.to_textfiles(f"{output}/part-*")
+    elif case.name == "join":
+        _write(_join_patents(folder), case.output, output)
     else:
         pairs = _join(folder) if case.workload == "join" else _pairs(_read(case, folder), case)
         _write(pairs, case.output, output)

@@ -13,8 +13,8 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from scripts.benchmark import functions as f
-from scripts.benchmark.cases import CASES, FEW_FILES, WORKERS, Case, Step
-from scripts.benchmark.child import Figures, in_memory
+from scripts.benchmark.cases import CASES, FEW_FILES, WORKERS, Case, Fold, Step
+from scripts.benchmark.child import Figures, files_in, in_memory
 
 
 def _reading(line: str) -> tuple[str, float]:
@@ -31,7 +31,16 @@ def _read(spark: Any, case: Case, folder: str) -> Any:
     assert case.data is not None
     if case.data.format == "parquet":
         return spark.read.parquet(folder).select("user", "price").rdd
+    if case.with_paths:
+        text = spark.sparkContext.textFile
+        paths = files_in(folder)
+        pieces = WORKERS if len(paths) <= FEW_FILES else 1
+        named = [text(path, pieces).map(lambda line, path=path: (path, line)) for path in paths]
+        lines = spark.sparkContext.union(named)
+        return lines if len(paths) <= FEW_FILES else lines.coalesce(WORKERS)
     lines = spark.sparkContext.textFile(folder, WORKERS)
+    if case.job:
+        return lines
     if case.data.format == "csv":
         return lines.mapPartitions(f.csv_records)
     if case.data.format == "jsonl":
@@ -44,10 +53,9 @@ def _step(records: Any, step: Step, reducers: int) -> Any:
     reduce, order_by = step.reduce, step.order_by
     if reduce == "sum":
         return pairs.reduceByKey(add, reducers)
-    if reduce == "spread":
-        spread = f.Spread()
-        states = pairs.combineByKey(spread.start, spread.add, spread.merge, reducers)
-        return states.mapValues(spread.finish)
+    if isinstance(reduce, Fold):
+        states = pairs.combineByKey(reduce.start, reduce.add, reduce.merge, reducers)
+        return states.flatMap(lambda pair: reduce.finish(*pair))
     if not callable(reduce):
         return pairs
     groups = pairs.groupByKey(reducers)
@@ -68,7 +76,7 @@ def _pairs(records: Any, case: Case) -> Any:
                 case.reducers,
             )
             return states.mapValues(lambda state: state[0] / state[1])
-    for step in case.steps:
+    for step in case.peer_steps():
         records = _step(records, step, case.reducers)
     return records
 

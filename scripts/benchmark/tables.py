@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Any
 
 from scripts.benchmark.cases import CASES, GROUPS, Ratio
@@ -74,8 +74,33 @@ def _table(title: str, rows: Mapping[str, Mapping[str, str]]) -> Iterable[str]:
         yield f"|---|{'--:|' * len(columns)}"
         for case, row in rows.items():
             if any(row.values()):
-                yield f"| {case} | {' | '.join(row.get(name, '') for name in columns)} |"
+                yield f"| {_title(case)} | {' | '.join(row.get(name, '') for name in columns)} |"
         yield ""
+
+
+def _summary(rows: Mapping[str, Row]) -> dict[str, dict[str, str]]:
+    """Return rows with the geometric mean and the worst of each ratio that every case has."""
+    held_out = [name for name in rows if CASES[name].held_out]
+    summary: dict[str, dict[str, str]] = {
+        "**geometric mean**": {},
+        "**held out alone**": {},
+        "**worst**": {},
+    }
+    means, held_out_means, worst = summary.values()
+    for ratio in CASES[next(iter(rows))].ratios:
+        judged = {name: _judge(ratio, row) for name, row in rows.items()}
+        values = {name: verdict["value"] for name, verdict in judged.items() if verdict}
+        if len(values) == len(rows):
+            means[ratio.label] = f"{geometric_mean(values.values()):.2f}x"
+            if held_out:
+                held_out_means[ratio.label] = f"{geometric_mean(map(values.get, held_out)):.2f}x"
+            name = (min if ratio.under.startswith("amr") else max)(values, key=values.__getitem__)
+            worst[ratio.label] = f"{values[name]:.2f}x ({name})"
+    return summary
+
+
+def _title(name: str) -> str:
+    return f"{name} (held out)" if name in CASES and CASES[name].held_out else name
 
 
 def markdown(results: Mapping[str, Row]) -> str:
@@ -94,6 +119,8 @@ def markdown(results: Mapping[str, Row]) -> str:
         for name, row in rows.items():
             ratios = {ratio.label: _ratio_cell(ratio, row) for ratio in CASES[name].ratios}
             times[name] = engines | times[name] | ratios
+        if group in ("everyday", "batches", "classic", "cliffs"):
+            times |= _summary(rows)
         lines += [f"## {group}", "", *_table("Median seconds", times)]
         for title, measure, digits in (("Peak MB", "peak_bytes", 0), ("Wire MB", "wire_bytes", 3)):
             sizes = {
