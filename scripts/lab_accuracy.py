@@ -2,16 +2,12 @@
 
 import argparse
 import asyncio
-import os
 import sys
 import tempfile
-import threading
-from collections import defaultdict
 from pathlib import Path
-from statistics import median
 
 import numpy as np
-from lab_traffic import PATTERNS, count, shuffle
+from lab_traffic import PATTERNS, shuffle
 
 import amr
 from amr.model.settings.units import format_size
@@ -73,88 +69,6 @@ def words_of(line):
 
 WORDS = amr.Job(map=words_of, reduce=amr.Sum())
 ROUNDS = 9
-
-
-def prediction_row(cells, recorded, real, tolerance, **target):
-    predicted = median(amr.predict(report, **target).seconds for report in recorded)
-    times_s = [report["seconds"]["total"] for report in real]
-    error = predicted / median(times_s) - 1
-    return row(
-        *cells,
-        f"{predicted:.2f}",
-        f"{median(times_s):.2f} ({min(times_s):.2f} to {max(times_s):.2f})",
-        f"{error:+.1%}",
-        met=abs(error) <= tolerance,
-    )
-
-
-async def prediction(engine, arguments):
-    """From one recorded run, the time on another network is within 10% of a real run there."""
-    header("Combine", "Recorded on", "Predicted for", "Predicted (s)", "Measured (s)", "Error")
-    racks = amr.Network("16Mbit/s", racks=2, oversubscription=8, latency="20ms")
-    slow_host = amr.Network("1Gbit/s", links={"reducer-1": "2Mbit/s"})
-    with tempfile.TemporaryDirectory() as folder:
-        write_text(folder, 16)
-        for combine, networks in (
-            ("off", [None, "2Mbit/s", racks, slow_host]),
-            ("node", [None, "1Mbit/s"]),
-        ):
-            table = await amr.compare(
-                WORDS,
-                folder,
-                engine=engine,
-                combine=combine,
-                network=networks,
-                repeat=ROUNDS,
-                check=False,
-            )
-            for source, target in [(0, n) for n in range(1, len(networks))] + [(1, 0)]:
-                yield prediction_row(
-                    (combine, *(networks[n] or "full speed" for n in (source, target))),
-                    *(table.rows[n]["reports"] for n in (source, target)),
-                    tolerance=0.1,
-                    network=networks[target],
-                )
-
-
-def use_cores(cores):
-    for thread in threading.enumerate():
-        os.sched_setaffinity(thread.native_id, cores)
-
-
-async def clusters(engine, arguments):
-    """Predictions for more input, more hosts and a core per worker are within 15% of real runs."""
-    header("Recorded", "Predicted for", "Predicted (s)", "Measured (s)", "Error")
-    with tempfile.TemporaryDirectory() as folder:
-        files = write_text(folder, 32)
-        # Sixteen hosts on a few cores stand for a cluster only if they have little to compute.
-        light = amr.Job(reduce=count), amr.zipf(120_000, 120_000, exponent=0.5, value_bytes=100)
-        many = {"mappers": 8, "reducers": 8, "network": "2Mbit/s"}
-        runs = {
-            "half": (WORDS, files[:16], {"combine": "off"}),
-            "all": (WORDS, files, {"combine": "off"}),
-            "few": (*light, {"split_size": "200kB"}),
-            "many": (*light, {"split_size": "200kB", **many}),
-        }
-        reports = defaultdict(list)
-        cores = os.sched_getaffinity(0)
-        # An engine's workers keep the cores that this process had when it was opened.
-        use_cores({min(cores)})
-        async with amr.Engine(mappers=2, reducers=2) as cramped:
-            for _ in range(ROUNDS):
-                use_cores({min(cores)})
-                reports["cramped"].append(
-                    (await cramped.run(WORDS, files[:16], combine="off")).report
-                )
-                use_cores(cores)
-                for name, (job, source, options) in runs.items():
-                    reports[name].append((await engine.run(job, source, **options)).report)
-    for cells, source, target, change in (
-        (("19 M words", "38 M words"), "half", "all", {"scale": 2}),
-        (("2 x 2 hosts at full speed", "8 x 8 at 2 Mbit/s"), "few", "many", many),
-        (("one core", "a core per worker"), "cramped", "half", {"core_per_worker": True}),
-    ):
-        yield prediction_row(cells, reports[source], reports[target], tolerance=0.15, **change)
 
 
 async def skew(engine, arguments):
@@ -223,6 +137,8 @@ async def auto(engine, arguments):
                 engine=engine,
                 network=network,
                 combine=["off", "node", "auto"],
+                mappers=2,
+                reducers=2,
                 repeat=ROUNDS,
                 check=False,
             )
@@ -236,26 +152,25 @@ async def auto(engine, arguments):
             )
 
 
-CHECKS = {check.__name__: check for check in (emulator, prediction, clusters, skew, ranges, auto)}
-
-
-async def measure(arguments):
+async def measure(checks, arguments):
     results = []
-    async with amr.Engine(mappers=2, reducers=2) as engine:
-        for name in arguments.only or CHECKS:
-            print(f"\n## {name}\n\n{CHECKS[name].__doc__}\n")
-            results += [met async for met in CHECKS[name](engine, arguments)]
+    async with amr.Engine() as engine:
+        for check in checks:
+            if check.__name__ in (arguments.only or [check.__name__]):
+                print(f"\n## {check.__name__}\n\n{check.__doc__}\n")
+                results += [met async for met in check(engine, arguments)]
     return results
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=CHECKS, help="the tables to measure")
+def main(checks, description):
+    names = [check.__name__ for check in checks]
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=names, help="the tables to measure")
     parser.add_argument("--patents", type=Path, help="NBER patent rows: `;`, country in column 5")
-    results = asyncio.run(measure(parser.parse_args()))
+    results = asyncio.run(measure(checks, parser.parse_args()))
     if not all(results):
         sys.exit(f"\n{results.count(False)} of {len(results)} rows miss their target.")
 
 
 if __name__ == "__main__":
-    main()
+    main([emulator, skew, ranges, auto], __doc__)

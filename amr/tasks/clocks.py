@@ -1,8 +1,8 @@
 """The clocks that time a task."""
 
+import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from amr.report.measurements import Reading
@@ -17,11 +17,22 @@ class Clocks:
     cpu_s: Callable[[], float] = time.process_time
 
     def __call__(self) -> Reading:
-        return Reading(time.monotonic(), self.cpu_s(), self.blocked_s(), _queued_s())
+        # Reading the CPU time often costs a thread its core. That wait must be on both clocks or
+        # on neither, or it would pass for a wait of the task's own.
+        cpu_s, queued_s = self.cpu_s(), _queued_s()
+        while True:
+            now_s = time.monotonic()
+            if queued_s == (queued_s := _queued_s()):
+                return Reading(now_s, cpu_s, self.blocked_s(), queued_s)
 
 
 def _queued_s() -> float:
     """Return how long this thread has been ready to run but had no core. Only Linux tells."""
-    with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
-        return int(file.read(100).split()[1]) / 1e9
-    return 0.0
+    try:
+        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    except OSError:
+        return 0.0
+    try:
+        return int(os.read(descriptor, 100).split()[1]) / 1e9
+    finally:
+        os.close(descriptor)

@@ -79,3 +79,16 @@ def test_racks_by_their_members_and_rates_that_change():
     assert parse_flags(words) == ({"network": network}, None)
     with pytest.raises(amr.UsageError, match="either --racks"):
         parse_flags([*words, "--racks", "2"])
+
+
+def test_a_cluster_its_costs_and_a_timed_fault_are_spelled():
+    words = "--hosts 8 --cores 4 --speed host-7=0.2 --cost map-record=2us --backups"
+    options, _ = parse_flags([*words.split(), "--faults", "host-3@2s"])
+    assert options == {
+        "cluster": amr.Cluster(8, 4, {"host-7": 0.2}),
+        "costs": amr.Costs(map_record="2us"),
+        "backups": True,
+        "faults": (amr.testing.Kill("host-3", at=2),),
+    }
+    with pytest.raises(amr.UsageError, match="--cores needs a cluster"):
+        parse_flags(["--cores", "4"])

@@ -177,9 +177,12 @@ class StageDriver:
         for command in self._coordinator.handle(event, time.monotonic()):
             match command:
                 case e.Spawn(host):
-                    homes = list[int](self._layout.homes)
                     self._pool.spawn(
-                        host, self._layout.names[host], homes, self._faults.steps(host)
+                        host,
+                        self._layout.names[host],
+                        homes=list(self._layout.homes),
+                        faults=self._faults.steps(host),
+                        tells_progress=self._layout.maps(host),
                     )
                 case e.Stop(host):
                     self._pool.stop(host)

@@ -131,10 +131,12 @@ class WorkerPool:
         """What the living workers have read."""
         return sum(process.input_bytes for process in self.current.values())
 
-    def spawn(self, host: HostId, name: str, homes: list[int], faults: list[str]) -> None:
+    def spawn(
+        self, host: HostId, name: str, *, homes: list[int], faults: list[str], tells_progress: bool
+    ) -> None:
         """Start a worker. Messages to it wait until it has connected."""
-        # A mapper's beats carry its progress. A reducer's are needed only to tell a stall.
-        beat_s = max(self._tick_s, self._timeout_s / 100) if host in homes else self._tick_s
+        # Beats that carry no progress are needed only to tell a stall, and each disturbs a task.
+        beat_s = self._tick_s if tells_progress else max(self._tick_s, self._timeout_s / 100)
         process = self.current[host] = Process(host, name, next(self._serials), beat_s)
         self._forked[process.serial] = process
         self._session.send(m.Fork(process.serial, self._control))

@@ -36,7 +36,7 @@ class Workshop:
         def give_next(worker: HostId) -> None:
             if (numbered := next(waiting, None)) is not None:
                 if worker not in pool.current:
-                    pool.spawn(worker, "its worker", homes=[], faults=[])
+                    pool.spawn(worker, "its worker", homes=[], faults=[], tells_progress=False)
                 running[worker] = numbered
                 pool.send(worker, m.Work(packed((self._folder, numbered[1]))))
 
