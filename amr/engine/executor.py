@@ -14,7 +14,7 @@ from amr.model.events import Event
 from amr.model.settings.options import Options
 from amr.records.keys.originals import decode_key
 from amr.records.pickling import pack_input, ship
-from amr.report.measurements import AttemptRecord, Measurements, PartitionLoad, TransferRecord
+from amr.report.measurements import AttemptRecord, LostWorker, Measurements, PartitionLoad, TransferRecord
 from amr.tasks.stage import Stage, Tally
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class Outcome:
     """The sum over committed attempts."""
     attempts: list[AttemptRecord] = field(default_factory=list)
     transfers: list[TransferRecord] = field(default_factory=list)
+    lost_workers: list[LostWorker] = field(default_factory=list)
     split_bytes: list[int] = field(default_factory=list)
     sample_s: float = 0.0
     links: Mapping[str, "LinkUse"] = field(default_factory=dict)
@@ -81,6 +82,7 @@ class Outcome:
             user_counters=tally.user_counters,
             attempts=self.attempts,
             transfers=self.transfers,
+            lost_workers=self.lost_workers,
             partitions=loads,
             hot_keys=[(decode_key(key, originals[key]), counts[key]) for key in hottest],
             skipped=tally.skipped,

@@ -8,7 +8,7 @@ from amr.engine.executor import Outcome, Watcher
 from amr.model.events import Event, Progress, TaskCommitted, TaskFailed, TaskStarted
 from amr.model.settings.options import Options
 from amr.model.stores import Split
-from amr.report.measurements import AttemptRecord, Ending, Span, TransferRecord
+from amr.report.measurements import AttemptRecord, Ending, LostWorker, Span, TransferRecord
 from amr.schedule import events as e
 from amr.schedule.tasks import Kind, Task, Try
 from amr.tasks.orders import Done
@@ -40,6 +40,8 @@ class Journal:
             self.outcome.split_bytes += event.sizes
         elif isinstance(event, e.Finished):
             self._ended_s |= dict.fromkeys(event.order.tries, self._now_s)
+        elif isinstance(event, e.Lost) and event.attempt is None and event.error is None:
+            self.outcome.lost_workers.append(LostWorker(event.host, self._now_s, event.reason))
         for command in commands:
             match command:
                 case e.Assign(host, tries=tries):

@@ -126,6 +126,10 @@ def stage_report(stage: Measurements, began_s: float) -> Fields:
         "job": stage.job.outline(),
         "zstd_ratio": stage.counters["tried_zstd_bytes"] / tried if tried else None,
         "combined_by": stage.combined_by,
+        "lost_workers": [
+            {"worker": layout.names[host], "time": round(time_s, 6), "reason": valid_text(reason)}
+            for host, time_s, reason in stage.lost_workers
+        ],
         "timing": timing,
         "replay": recording(stage),
     }

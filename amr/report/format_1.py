@@ -51,6 +51,7 @@ def _stage_fields(stage: Fields) -> dict[str, Any]:
     combines = stage["job"]["can_combine"] and options["reducers"]
     return {
         "combined_by": options["combine"] if combines else "off",
+        "lost_workers": [],
         "counters": stage["counters"] | {"cross_rack_bytes": crossed, "backup_attempts": 0},
         "timing": stage["timing"] | {"receiving": [[first_s, last_s]] * options["reducers"]},
         "replay": _recording(stage, hosts) | {"merge": merge},

@@ -121,6 +121,14 @@ class TransferRecord(NamedTuple):
     received_s: float
 
 
+class LostWorker(NamedTuple):
+    """A worker, or a cluster's host, that died or stalled and was replaced."""
+
+    host: HostId
+    time_s: float
+    reason: str
+
+
 @dataclass
 class PartitionLoad:
     """What one reducer was given, and what that cost it."""
@@ -153,6 +161,7 @@ class Measurements:
     user_counters: dict[tuple[str, str], float] = field(default_factory=dict)
     attempts: list[AttemptRecord] = field(default_factory=list)
     transfers: list[TransferRecord] = field(default_factory=list)
+    lost_workers: list[LostWorker] = field(default_factory=list)
     partitions: list[PartitionLoad] = field(default_factory=list)
     hot_keys: list[tuple[object, int]] = field(default_factory=list)
     """The most emitted keys, as the user's objects, descending: up to max(10, reducers + 1)."""

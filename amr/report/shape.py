@@ -61,11 +61,12 @@ _RUN_2: dict[str, Shape] = {
     "seconds": {"wall": _NUMBER},
     "counters": _each(int, *_NEW_COUNTERS),
     "skew": _each(_NUMBER, "imbalance_bytes", "imbalance_cpu"),
-    "attempts": [{"backup": bool}],
+    "attempts": [{"backup": bool, "queued_seconds": _NUMBER}],
     "links": dict,
 }
 _STAGE_2: dict[str, Shape] = {
     "combined_by": str,
+    "lost_workers": [{"worker": str, "time": _NUMBER, "reason": str}],
     "timing": {"receiving": [[_NUMBER]]},
     "replay": _each([[_NUMBER]], "maps", "closes", "merges", "reduces")
     | {"sample": _NUMBER, "pools_splits": bool, "local": [int]},

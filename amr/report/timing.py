@@ -105,7 +105,9 @@ def _critical_path(
 
 def _cpu_use(attempts: Sequence[AttemptRecord], cores: int | None) -> Fields:
     """Tell how much of a core each worker got, and whether they had to wait for these cores."""
-    spans = [part for attempt in attempts for part in (attempt.span, attempt.closing) if part]
+    # An attempt that was lost or overtaken never told its CPU time.
+    committed = [attempt for attempt in attempts if attempt.ending == "committed"]
+    spans = [part for attempt in committed for part in (attempt.span, attempt.closing) if part]
     cpu_s = sum(span.cpu_s for span in spans)
     busy_s = sum(span.end_s - span.start_s - span.blocked_s for span in spans)
     share = min(1.0, cpu_s / busy_s) if busy_s > 0 and cpu_s > 0 else 1.0
