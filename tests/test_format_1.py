@@ -22,6 +22,7 @@ def test_a_report_opens_whole(name, jobs):
     assert "shuffle_wire_bytes" in str(report)
     assert report.summary.startswith("The run took")
     assert amr.predict(report, network="1kbit/s").bottleneck == "network"
+    assert f'"job {jobs}"' in report.to_trace()
     pytest.importorskip("matplotlib")
     assert "<svg" in report.to_html()
 

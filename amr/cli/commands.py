@@ -169,17 +169,26 @@ def predict(
 
 @app.command(sort_key=4)
 def report(
-    report: SavedReport, /, *, html: Page = None, csv: Csv = None, runs_csv: RunsCsv = None
+    report: SavedReport,
+    /,
+    *,
+    html: Page = None,
+    trace: Annotated[str | None, Parameter(help="Write a run as a trace for Perfetto.")] = None,
+    csv: Csv = None,
+    runs_csv: RunsCsv = None,
 ) -> None:
     """Print a saved report, or a table from compare --json, or write it in another form."""
     targets = {"csv": csv, "runs_csv": runs_csv, "html": html}
-    check_targets(targets)
+    check_targets(targets | {"trace": trace})
     if csv or runs_csv or _holds_a_table(report):
+        if trace:
+            raise amr.UsageError("--trace is for one run, not for a table. Save one with --report.")
         _show_table(amr.Comparison.load(report), targets, prints=not any(targets.values()))
         return
     loaded = amr.Report.load(report)
     write(html, loaded.to_html)
-    if html is None:
+    write(trace, loaded.to_trace)
+    if html is None and trace is None:
         print(loaded)
 
 

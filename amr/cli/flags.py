@@ -102,7 +102,10 @@ NetworkFlags: Any = _flags(["network", *_NETWORK_HELP])
 CheckFlags: Any = _flags(["params", "reducers", "partition", "skip_bad_records"])
 
 ReportFile = Annotated[
-    str | None, Parameter(group=_OUTPUT, help="Save the report as JSON, or as a page if *.html.")
+    str | None,
+    Parameter(
+        group=_OUTPUT, help="Save the report: as JSON, a page if *.html, a trace if *.trace.json."
+    ),
 ]
 
 

@@ -22,6 +22,7 @@ from amr.report.text.tables import paragraph, user_counter_rows
 from amr.tasks.stage import Step
 
 _MOST_LISTED = 20
+_FORMS = {".html": "html", ".htm": "html", ".trace.json": "trace"}
 
 
 def run_and_report(
@@ -34,7 +35,8 @@ def run_and_report(
     quiet: bool = False,
 ) -> Result:
     """Run a job. Pairs go to standard output unless `options` has an output; all else to stderr."""
-    form = "html" if str(report_path).lower().endswith((".html", ".htm")) else "report"
+    name = str(report_path).lower()
+    form = next((form for ending, form in _FORMS.items() if name.endswith(ending)), "report")
     check_target(report_path, form)
     with workspace() as space:
         if inline:
@@ -58,7 +60,8 @@ def run_and_report(
             if isinstance(output, Printed):
                 output.copy_to(space.stdout)
         finally:
-            write(report_path, result.report.to_html if form == "html" else result.report.to_json)
+            savers = {"html": result.report.to_html, "trace": result.report.to_trace}
+            write(report_path, savers.get(form, result.report.to_json))
     if not quiet:
         say("\n".join(_summary(result.report)))
     return result

@@ -14,7 +14,13 @@ from amr.model.events import Event
 from amr.model.settings.options import Options
 from amr.records.keys.originals import decode_key
 from amr.records.pickling import pack_input, ship
-from amr.report.measurements import AttemptRecord, LostWorker, Measurements, PartitionLoad, TransferRecord
+from amr.report.measurements import (
+    AttemptRecord,
+    LostWorker,
+    Measurements,
+    PartitionLoad,
+    TransferRecord,
+)
 from amr.tasks.stage import Stage, Tally
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The report of a run, and its forms: a mapping, a table, JSON and a page."""
+"""The report of a run, and its forms: a mapping, a table, JSON, a trace and a page."""
 
 import copy
 import json
@@ -14,6 +14,7 @@ from amr.report.saving import FilePath, save
 from amr.report.shape import FORMAT, first_flaw
 from amr.report.text.summary import summarize
 from amr.report.text.tables import report_text
+from amr.report.trace import trace_json
 
 # The long lists. A lone stage has the same ones as the run, so a file holds them once.
 _SHARED = ("traffic", "attempts", "skipped", "links")
@@ -57,6 +58,10 @@ class Report(Mapping[str, Any], Viewable):
             stages = [{name: value for name, value in stages[0].items() if name not in _SHARED}]
         return save(json.dumps(self._fields | {"stages": stages}, allow_nan=False) + "\n", path)
 
+    def to_trace(self, path: FilePath | None = None) -> str:
+        """Return the run in the Trace Event Format, and write it to `path` if one is given."""
+        return save(trace_json(upgraded(self)), path)
+
     def _page(self, whole: bool) -> str:
         from amr.report.html.run_page import run_page
 
@@ -81,6 +86,8 @@ class Report(Mapping[str, Any], Viewable):
     @classmethod
     def of(cls, fields: object, file: str) -> Self:
         """Check what `to_json` saved, once it is decoded. `file` names it in errors."""
+        if isinstance(fields, dict) and "traceEvents" in fields:
+            raise InputError(f"{file} is a trace, which only a trace viewer opens. {_HINT}")
         if not isinstance(fields, dict) or "format" not in fields:
             raise InputError(f"{file} is not the report of a run. {_HINT}")
         if type(fields["format"]) is not int or not 1 <= fields["format"] <= FORMAT:

@@ -83,7 +83,9 @@ def _stage_events(stage: Fields, began_s: float, tracks: _Tracks) -> Iterator[Ev
             for attempt in attempts:
                 # Viewers drop a slice that overlaps the one before it, even by rounding.
                 start_s, free_s = max(free_s, attempt["start"]), max(free_s, attempt["end"])
-                event = _slice(_name(attempt), kind_of(attempt), began_s + start_s, began_s + free_s)
+                event = _slice(
+                    _name(attempt), kind_of(attempt), began_s + start_s, began_s + free_s
+                )
                 yield event | thread | {"args": {name: attempt[name] for name in _ARGUMENTS}}
         for reducer in host.reducers:
             first_s, last_s = stage["timing"]["receiving"][reducer]

@@ -37,6 +37,15 @@ def test_a_page_is_written_and_written_again(call):
     assert "<svg" in first and "<svg" in Path("page.html").read_text()
 
 
+def test_a_trace_is_written_by_a_run_or_from_its_report(call):
+    call("run", "wordcount", "in.txt", "-o", "out", "--inline", "--report", "run.trace.json")
+    first = Path("run.trace.json").read_text()
+    assert call("report", "out", "--trace", "run.trace.json")[:2] == (0, "")
+    assert first == Path("run.trace.json").read_text() == amr.Report.load("out").to_trace()
+    assert "will not replace" in call("report", "out", "--trace", "in.txt")[2]
+    assert "is a trace" in call("report", "run.trace.json")[2]
+
+
 def test_csv_on_stdout_has_one_header(call):
     _, out, _ = call("run", "sort", "in.txt", "--format", "csv", "--reducers", "3", "--inline")
     assert out == "key,value\na b,\nb c,\n"

@@ -2,7 +2,7 @@
 
 from amr.model.settings.options import Options
 from amr.report.shape import Fields
-from amr.report.text.summary import network_of
+from amr.report.tracks import network_of
 
 _TOO_FEW_TO_JUDGE = 2000
 _SURE_GAIN = 20

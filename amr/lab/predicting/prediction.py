@@ -22,8 +22,9 @@ from amr.report.plain import format_seconds
 from amr.report.report import Report
 from amr.report.saving import FilePath
 from amr.report.shape import Fields
-from amr.report.text.summary import count_of, describe_hosts, network_of
+from amr.report.text.summary import count_of, describe_hosts
 from amr.report.text.tables import paragraph
+from amr.report.tracks import network_of
 
 _MOST_DOUBT = 0.07
 """How far a prediction may lie from its kindest and its unkindest case."""

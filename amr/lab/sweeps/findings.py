@@ -14,7 +14,7 @@ from amr.lab.sweeps.labels import describe, label
 from amr.model.settings.units import format_rate
 from amr.report.plain import format_seconds
 from amr.report.report import Report
-from amr.report.text.summary import network_of
+from amr.report.tracks import network_of
 
 Row = Mapping[str, Any]
 

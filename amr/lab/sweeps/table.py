@@ -18,8 +18,8 @@ from amr.report.html.viewable import Viewable
 from amr.report.plain import format_seconds, key_label, printable, valid_text
 from amr.report.report import Report
 from amr.report.saving import FilePath, save
-from amr.report.text.summary import network_of
 from amr.report.text.tables import paragraph, table
+from amr.report.tracks import network_of
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from amr.model.settings.cluster import Cluster
-from amr.model.settings.network import Network
 from amr.model.settings.units import format_size
 from amr.report.plain import format_seconds, key_label, printable
 from amr.report.shape import Fields
 from amr.report.skew import imbalance
 from amr.report.timing import STARVED_SHARE, is_lagging, longer_phase
+from amr.report.tracks import network_of
 
 SKEWED = 1.25
 """The imbalance from which a better placement is worth a try."""
@@ -16,12 +16,6 @@ SKEWED = 1.25
 _COMPRESSIBLE = 0.85
 """Compression is worth a try if it leaves less than this share of the bytes."""
 _MORE_CORES = "Every core has a worker, so it would take more cores to go faster"
-
-
-def network_of(report: Fields) -> Network | None:
-    """Return the network that a run or a stage had."""
-    network = report["options"]["network"]
-    return Network(**network) if network else None
 
 
 def describe_setting(report: Fields, leave_out: Collection[str] = ()) -> str:
