@@ -1,7 +1,7 @@
 """The commands and their help. Each loads what it needs when it is called."""
 
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -126,7 +126,7 @@ def compare(
 
 
 def _show_table(table: "Comparison", targets: Mapping[str, str | None], prints: bool) -> None:
-    forms = {
+    forms: dict[str, Callable[[str | None], str]] = {
         "json": table.to_json,
         "csv": table.to_csv,
         "runs_csv": partial(table.to_csv, per_run=True),

@@ -65,7 +65,7 @@ def _read(rows: Iterable[Row]) -> tuple[list[float], list[Transfer]]:
     for number, row in enumerate(listed):
         try:
             start, sender, receiver, size = () if isinstance(row, str | dict | set) else row
-            is_plain = type(start) in (int, float) and 0 <= start < math.inf
+            is_plain = (type(start) is int or type(start) is float) and 0 <= start < math.inf
             starts_s.append(float(start) if is_plain else parse_seconds(start, "start_s"))
             transfers.append(Transfer(_name(sender), _name(receiver), _size(size), number))
         except (TypeError, ValueError, OverflowError, UsageError) as error:
@@ -83,7 +83,7 @@ def _name(host: object) -> str:
 def _size(size: float | str) -> int:
     if isinstance(size, str):
         return parse_size(size, "size_bytes")
-    if not (type(size) is int or isinstance(size, Real)) or not 0 <= size < 2**63:
+    if not isinstance(size, int | float | Real) or not 0 <= size < 2**63:
         raise UsageError(f'size_bytes={size!r:.40} is not a size such as 0, 1000 or "64MB".')
     return cast(int, size)  # The fabric works in floats, so a fraction of a byte is kept.
 

@@ -161,3 +161,22 @@ def test_mistakes_are_named(arguments, source, options, message):
     with pytest.raises(amr.AmrError, match=message):
         job = amr.join(**{"left_key": "id", "right_key": "id"} | arguments)
         InlineEngine().run_sync(job, source or amr.union(left=ROWS, right=ROWS), **options)
+
+
+@pytest.mark.parametrize("where", [{"mappers": 2}, {"cluster": amr.Cluster(3, cores=2)}])
+def test_a_broadcast_crosses_the_network_once_for_each_host(engine, where):
+    right = [(key, random.Random(key).randbytes(1000)) for key in range(50)]
+    source = amr.union(left=amr.splits(*([(n, 0)] for n in range(12))), right=right)
+    result = engine.run_sync(amr.join(0, 0, strategy="broadcast"), source, network="1MB/s", **where)
+    hosts = where.get("mappers", 3)
+    assert result.counters["shuffle_wire_bytes"] == pytest.approx(hosts * 50_000, rel=0.05)
+    assert result.report["seconds"]["total"] > 0.05
+    assert len(result.pairs) == 12
+
+
+def test_a_spread_on_a_cluster(engine):
+    left, right = skewed(9000)
+    job, source = amr.join(0, 0, strategy="spread"), amr.union(left=left, right=right)
+    result = engine.run_sync(job, source, cluster=amr.Cluster(8), split_size="10kB")
+    assert Counter(result.pairs) == Counter(plain_join(left, right))
+    assert result.report["skew"]["imbalance"] < 1.25

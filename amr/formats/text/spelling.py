@@ -146,7 +146,10 @@ def _dumps(
     fenced: list[object] = [_FENCE] * (2 * len(items))
     fenced[::2] = items
     try:
-        text = json.dumps(fenced, ensure_ascii=False, default=stand_in, sort_keys=sort_keys)
+        # A value that holds itself ends in a RecursionError, so the slow check for one is off.
+        text = json.dumps(
+            fenced, ensure_ascii=False, check_circular=False, default=stand_in, sort_keys=sort_keys
+        )
     except (TypeError, ValueError, RecursionError) as error:
         if len(items) > 1:
             return [_dumps([item], stand_in, sort_keys)[0] for item in items]
@@ -220,7 +223,7 @@ def _check_exact(items: Sequence[object]) -> None:
 
 
 def _odd_names(dicts: Sequence[dict[object, object]]) -> bool:
-    return not all(issubclass(kind, str) for kind in set(map(type, chain.from_iterable(dicts))))
+    return not all(issubclass(kind, str) for kind in set(map(type, set().union(*dicts))))
 
 
 def bounded_levels(items: Sequence[object], most: int) -> Iterator[Level]:

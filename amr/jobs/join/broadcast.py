@@ -17,7 +17,7 @@ import zstandard
 from amr.jobs.join.keys import Keyed, Keys, near
 from amr.model.columns import Pairs
 from amr.model.context import Context, Scope, beat, current_scope, entered
-from amr.model.copies import copy_of, rough_size
+from amr.model.copies import ATOMS, copy_of, rough_size
 from amr.model.job import BlockMapper
 from amr.model.stores import Chunk, Split
 from amr.records.pickling import pack, pack_input, unpack
@@ -26,13 +26,15 @@ from amr.tasks.stage import Stage
 
 Portion = list[bytes]
 """Blocks of right records, as many as make a table that fits in memory."""
-Table = dict[bytes, list[tuple[object, int]]]
-"""The right records of each canonical key, each with its size."""
+Match = tuple[Callable[[], object], int]
+"""A right record: the function that makes a copy of it, and its size."""
+Table = dict[bytes, list[Match]]
 
 _BYTES_PER_RECORD = 250
 _BYTES_PER_PICKLED_BYTE = 5
 """With the above, about what records take as Python objects."""
 _OUTPUT_BLOCK_BYTES = 1 << 20
+_NO_MATCH: list[Match] = [(lambda: None, _BYTES_PER_RECORD)]
 
 
 def read_right(stage: Stage, splits: Sequence[Split], must_fit: bool) -> list[Portion] | None:
@@ -114,13 +116,13 @@ class BroadcastMap(BlockMapper):
                 if matches is None:
                     if number < last or is_matched[row] or not self.keeps_left:
                         continue
-                    matches = [(None, _BYTES_PER_RECORD)]
+                    matches = _NO_MATCH
                 is_matched[row] = True
                 # Each pair has records of its own, so that a later job may change them.
                 left_bytes = len(pack(left)) if last or len(matches) > 1 else 0
-                for right, right_bytes in matches:
+                for copy_right, right_bytes in matches:
                     keys.append(key)
-                    values.append((copy_of(left) if left_bytes else left, copy_of(right)))
+                    values.append((copy_of(left) if left_bytes else left, copy_right()))
                     size_bytes += left_bytes + right_bytes
                     if size_bytes > _OUTPUT_BLOCK_BYTES:
                         beat()
@@ -139,7 +141,7 @@ class BroadcastMap(BlockMapper):
             )
             canonical = _canonical(right.keys, lambda: "the right side")
             for key, record in zip(canonical, right.records, strict=True):
-                table.setdefault(key, []).append((record, len(pack(record)) + _BYTES_PER_RECORD))
+                table.setdefault(key, []).append(_match(record))
         if len(self.portions) == 1:
             self._only_table = table
         return table
@@ -158,6 +160,13 @@ class BroadcastMap(BlockMapper):
                 keyed.records.append(record)
                 task.pulse.beats += 1
         return keyed
+
+
+def _match(record: object) -> Match:
+    packed = pack(record)
+    if type(record) is dict and ATOMS.issuperset(map(type, record.values())):
+        return record.copy, len(packed) + _BYTES_PER_RECORD
+    return partial(unpack, packed), len(packed) + _BYTES_PER_RECORD
 
 
 def _canonical(keys: list[object], place: Callable[[], str]) -> list[bytes]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from amr.model.checks import suggest
 from amr.model.context import beat, set_aside
-from amr.model.errors import TaskError, UsageError
+from amr.model.errors import AmrError, TaskError, UsageError
 from amr.model.stores import Chunk
 from amr.tasks.failures import USER_FAILURES, short, task_error
 
@@ -76,7 +76,7 @@ class Keys:
     def _given(self, side: str) -> Key:
         return self.left if side == "left" else self.right
 
-    def _failure(self, side: str, record: object, place: str, error: BaseException) -> TaskError:
+    def _failure(self, side: str, record: object, place: str, error: BaseException) -> AmrError:
         if callable(key := self._given(side)):
             return task_error(f"map failed, calling {side}_key, at {place}", error)
         advice = "Read the input as rows, as amr.csv does, or give a function."

@@ -10,16 +10,18 @@ from collections.abc import AsyncIterable, Callable, Collection, Iterable, Itera
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from amr.engine.base import BaseEngine
 from amr.engine.executor import shipped
 from amr.engine.fault_plan import FaultPlan
 from amr.engine.inputs import open_input
+from amr.engine.pipeline import Plan
 from amr.engine.result import Result
 from amr.engine.tables import is_table, whole_table
 from amr.engine.threads import in_user_thread
 from amr.executors.processes.engine import Engine
+from amr.executors.virtual.memory import remembering
 from amr.formats.listed import Listed
 from amr.formats.spool import SpoolSink, SpoolSource
 from amr.formats.union import Union
@@ -116,9 +118,11 @@ class Sweep:
             if isinstance(runner, Engine):
                 await _warm_up(runner)
             for round_number in range(self._repeat):
-                for number, setting in enumerate(self._settings):
-                    self._reports[number].append(await self._run_once(runner, setting))
-                    tell(round_number * len(self._settings) + number + 1, total)
+                # On the virtual clock, a round's settings share their tasks, and so their noise.
+                with remembering(runner.scratch if isinstance(runner, Engine) else None):
+                    for number, setting in enumerate(self._settings):
+                        self._reports[number].append(await self._run_once(runner, setting))
+                        tell(round_number * len(self._settings) + number + 1, total)
         return Comparison([setting.varied for setting in self._settings], self._reports)
 
     async def _run_once(self, engine: BaseEngine, setting: Setting) -> Report:
@@ -134,7 +138,8 @@ class Sweep:
 
     async def _check_settings(self, engine: BaseEngine) -> None:
         """Raise what a run would raise before its first task, for every setting."""
-        plans, sent = {}, {}
+        plans: dict[tuple[object, object], tuple[Setting, Plan]] = {}
+        sent: dict[tuple[object, ...], tuple[Setting, Plan]] = {}
         for setting in self._settings:
             with _naming(setting):
                 plan = engine._plan(self._jobs[setting.inputs[0]], setting.options)
@@ -182,7 +187,7 @@ async def _repeatable(source: object) -> object:
     if isinstance(source, Union):
         return Union({name: await _repeatable(inner) for name, inner in source.inputs.items()})
     if isinstance(source, Listed):
-        return Listed(tuple([await _repeatable(task) for task in source.tasks]))
+        return Listed(tuple([cast(Iterable[object], await _repeatable(t)) for t in source.tasks]))
     if isinstance(source, AsyncIterable):
         return [copy_of(record) async for record in source]
     if isinstance(source, Iterable):
@@ -205,7 +210,9 @@ async def _check_source(source: object, job: Job, options: Options) -> None:
 
 async def _warm_up(engine: Engine) -> None:
     """Pay for starting the engine and for loading the network model outside of any timed run."""
-    await engine.run(Job(), [(0, 0)], mappers=1, reducers=1, network="1Gbit/s", faults=())
+    # Every option is given, since the engine's defaults may not suit this job.
+    options = vars(Options(mappers=1, reducers=1, network="1Gbit/s", partition="hash"))
+    await engine.run(Job(), [(0, 0)], **options)
 
 
 def _input_records(result: Result) -> int:

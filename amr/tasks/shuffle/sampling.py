@@ -37,6 +37,7 @@ _USUAL_KEY_BYTES = 64
 """A key crosses the wire once for many values, so only its bytes past these count for a record."""
 _BYTES_ERROR = 0.02
 _MOST_EFFORT = 32
+_JOINS_FULL_SAMPLE_REDUCERS = 16
 
 
 def plan_partitioner(
@@ -81,11 +82,14 @@ class _Sampler:
         if len(chosen) > _MOST_SPLITS:
             chosen = rng.sample(chosen, _MOST_SPLITS)
         total_bytes = sum(split.size_bytes for _, split in chosen)
+        # A join samples unasked, and on few reducers a part of the usual sample finds its hot keys.
+        is_join = isinstance(self.stage.job.reduce, JoinReducer)
+        scale = min(1, self.stage.options.reducers / _JOINS_FULL_SAMPLE_REDUCERS) if is_join else 1
         parts: list[Batch] = []
         thinning, held_bytes = 1, 0
         for index, split in chosen:
             share = split.size_bytes / total_bytes if total_bytes else 1 / len(chosen)
-            for rows in self._of_split(index, split, share, effort, rng):
+            for rows in self._of_split(index, split, share * scale, effort, rng):
                 parts.append(_thinner(rows, thinning, rng))
                 held_bytes += parts[-1].size_bytes
                 if held_bytes > _MOST_SAMPLE_BYTES:
@@ -124,7 +128,7 @@ class _Sampler:
 
 
 def _are_large(sizes: Numbers) -> Numbers:
-    return sizes > LARGE_TIMES_USUAL * np.median(sizes)
+    return sizes > LARGE_TIMES_USUAL * float(np.median(sizes))
 
 
 def _effort(rows: Batch, reducers: int) -> float:

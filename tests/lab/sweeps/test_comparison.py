@@ -194,3 +194,9 @@ async def test_zstd_is_advised_only_where_it_helps(engine, value_bytes, is_advis
     summary = (await engine.run(amr.Job(), source, **options)).report.summary
     assert "The network is the bottleneck" in summary
     assert ("zstd" in summary) == is_advised
+
+
+async def test_an_engine_whose_defaults_have_a_cluster():
+    async with amr.Engine(cluster=amr.Cluster(2), combine="rack", partition="spread") as engine:
+        table = await compare(SUM, [(1, 1)], backups=[False, True], engine=engine)
+    assert [run["hosts"] for run in table.runs] == [2, 2]
