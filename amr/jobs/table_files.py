@@ -23,7 +23,7 @@ _FORMATS = {
     "parquet": "parquet",
     "pq": "parquet",
 }
-_CHUNKS_SEARCHED = 64
+_CHUNKS_SEARCHED = 512  # 64 MiB of JSON Lines.
 
 
 def format_of(file: InputFile) -> str:

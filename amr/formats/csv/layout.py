@@ -253,7 +253,8 @@ def _named_row(rows: list[_Row], top: int, typed: tuple[str, ...]) -> int | None
     """Return the row that holds all the names in `types=`. A title may be as wide as the table."""
     wanted = {name.strip().casefold() for name in typed}
     below = range(top, min(top + _MOST_WIDE_TITLES + 1, len(rows)))
-    for index in [*below, *range(top)] if typed else []:
+    order: list[int] = [*below, *range(top)] if typed else []
+    for index in order:
         cells = [cell.strip() for cell in rows[index].cells]
         # One mistyped name could match a record by chance, so there it must match exactly.
         is_sure = index == top or len(typed) > 1 or typed[0] in cells

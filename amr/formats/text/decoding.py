@@ -59,7 +59,8 @@ class Encoding:
         """Return the error for a record with a bad byte."""
         near = bytes(error.object[max(error.start - 20, 0) : error.end + 20])
         # JSON's rule tells UTF-16 and UTF-32 by a byte order mark, or by where the zero bytes are.
-        if (likely := json.detect_encoding(error.object)).startswith("utf-8"):
+        likely: str = json.detect_encoding(error.object)
+        if likely.startswith("utf-8"):
             likely = "cp1252" if self.name == "utf-8" else "utf-8"
         advice = f'Name the file\'s encoding, for example encoding="{likely}".'
         if _is_binary(bytes(error.object[:1000]).decode(likely, "ignore")):
