@@ -256,11 +256,12 @@ def test_workers_that_outlive_a_run_have_the_callers_code_and_globals(spark, tmp
     del sys.modules["reloaded"]
 
 
-def test_coverage_has_the_lines_that_executors_ran(spark):
+def test_coverage_has_the_lines_that_executors_ran(spark, tmp_path):
     def remote():
         return 1
 
-    measuring = pytest.importorskip("coverage").Coverage(None, config_file=False, include=__file__)
+    coverage = pytest.importorskip("coverage")
+    measuring = coverage.Coverage(tmp_path / "lines", config_file=False, include=__file__)
     with measuring.collect():
         (lambda: None)()  # A file is measured once the caller has run some of it.
         answer(spark, remote, mappers=1)
