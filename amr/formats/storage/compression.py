@@ -80,9 +80,11 @@ def unpacked(
     """Return a file's text, and whether it was compressed. With a `codec`, it has to be."""
     for layers in range(_MOST_LAYERS + 1):
         head, taken = b"", []
-        while len(head) < HEAD_BYTES and (piece := next(pieces, None)) is not None:
+        for piece in pieces:
             head += piece[:HEAD_BYTES]
             taken.append(piece)
+            if len(head) >= HEAD_BYTES:
+                break
         pieces = chain(taken, pieces)
         found = _SIGNATURE.match(head)
         kind = found.lastgroup if found else None if layers else codec

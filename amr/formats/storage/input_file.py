@@ -167,14 +167,16 @@ class _CheckedReader:
                 raise error
 
     def read(self, size: int = -1) -> bytes:
-        left_bytes = self._file.size_bytes - self._position
+        file = self._file
+        left_bytes = file.size_bytes - self._position
         if left_bytes <= 0 or not size:
             return b""
-        data = os.pread(
-            self._descriptor, size if 0 < size < left_bytes else left_bytes, self._position
-        )
-        if not data or not self._file.is_held_by(self._descriptor):
-            raise self._file.changed()
+        size = size if 0 < size < left_bytes else left_bytes
+        data = os.pread(self._descriptor, size, self._position)
+        # The checksum covers all of a tiny file, and is quicker than asking the system.
+        is_same = len(data) == file.size_bytes <= 2 * _EDGE_BYTES and crc32(data) == file.edges_crc
+        if not (is_same or (data and file.is_held_by(self._descriptor))):
+            raise file.changed()
         self._position += len(data)
         return data
 

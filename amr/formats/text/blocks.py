@@ -82,7 +82,7 @@ def can_cut(file: InputFile, encoding: Encoding) -> bool:
 
 def whole(file: InputFile) -> Split:
     """Return the split that reads all of a file."""
-    return Span(file, 0, file.size_bytes).split()
+    return Split(Span(file, 0, file.size_bytes), file.size_bytes, file.name)
 
 
 def read_blocks(

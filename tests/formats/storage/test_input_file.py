@@ -168,3 +168,12 @@ def test_in_an_archive(tmp_path):
     pack(NEW)
     with pytest.raises(amr.InputError, match="was changed"):
         amr.run_sync(amr.Job(map=first_word), source)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_tiny_file(tmp_path, change):
+    source = amr.text(path := saved(tmp_path, OLD[:1000]))
+    splits = source.splits()
+    CHANGES[change](path, NEW[:1000])
+    with pytest.raises(amr.InputError, match="was changed"):
+        read_all(source, splits)
