@@ -77,7 +77,7 @@ class Values:
         if kind is MixedSum or countOf(map(type, column), kind) != len(column):
             kinds = set(map(type, column)) - {type(None)}
             is_mixed = kinds <= PLAIN_NUMBERS and (len(kinds) > 1 or MixedSum in kinds)
-            if is_mixed and (mixed := _mixed(column)) is not None:
+            if is_mixed and (mixed := _mixed(column, MixedSum in kinds)) is not None:
                 return mixed
             kind = kinds.pop() if len(kinds) == 1 and kinds <= NATIVE_TYPES.keys() else object
         if (array := native_array(column, kind)) is not None:
@@ -244,10 +244,13 @@ def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list
     return names, [list(map(itemgetter(field), items)) for field in names or range(width)]
 
 
-def _mixed(numbers: list[float | None]) -> Values | None:
-    parts = list(map(parts_of, numbers))
-    integers = native_array(list(map(itemgetter(0), parts)), int)
-    floats = native_array(list(map(itemgetter(1), parts)), float)
+def _mixed(numbers: list[float | None], has_sums: bool) -> Values | None:
+    whole = [n if type(n) is int else None for n in numbers]
+    other = [None if type(n) is int else n for n in numbers]
+    if has_sums:
+        parts = list(map(parts_of, numbers))
+        whole, other = [i for i, _ in parts], [x for _, x in parts]
+    integers, floats = native_array(whole, int), native_array(other, float)
     return None if integers is None else Values(MIXED, (integers, floats))
 
 
