@@ -245,7 +245,7 @@ def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list
 
 
 def _mixed(numbers: list[float | None], has_sums: bool) -> Values | None:
-    whole = [n if type(n) is int else None for n in numbers]
+    whole: list[int | None] = [n if type(n) is int else None for n in numbers]
     other = [None if type(n) is int else n for n in numbers]
     if has_sums:
         parts = list(map(parts_of, numbers))
