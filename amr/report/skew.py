@@ -6,13 +6,21 @@ from amr.report.measurements import Measurements
 from amr.report.plain import json_key
 from amr.report.shape import Fields
 
+SKEWED = 1.25
+"""The imbalance from which a better placement is worth a try."""
+
 _HOT_KEYS = 10
+
+
+def times_the_mean(loads: Sequence[float]) -> list[float]:
+    """Return each load over the mean, or ones when there is no load."""
+    total = sum(loads)
+    return [load * len(loads) / total if total else 1.0 for load in loads]
 
 
 def imbalance(loads: Sequence[float]) -> float:
     """Return the largest load over the mean, or 1 when there is no load."""
-    total = sum(loads)
-    return max(loads) * len(loads) / total if total else 1.0
+    return max(times_the_mean(loads), default=1.0)
 
 
 def floor(largest_groups: Iterable[int], records: int, reducers: int) -> float:

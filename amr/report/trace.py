@@ -28,7 +28,7 @@ def trace_json(report: Fields) -> str:
 
 
 class _Tracks:
-    """Numbers processes and threads in the order of their first use, which viewers then keep."""
+    """Numbers processes and threads in the order of their first use."""
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[str, ...], int] = {}

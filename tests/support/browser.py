@@ -14,6 +14,20 @@ FLAGS = [
     "--disable-sync",
 ]
 
+# Labels of a chart that overlap, or that are cut off by its edge.
+MISPLACED = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
+    const edge = svg.getBoundingClientRect();
+    const labels = [...svg.querySelectorAll("text")]
+        .map(t => [t.textContent, t.getBoundingClientRect()]);
+    const overlap = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 0
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 2;
+    const isCut = a => a.left < edge.left - 2 || a.right > edge.right + 2
+        || a.top < edge.top - 2 || a.bottom > edge.bottom + 2;
+    return labels.flatMap(([text, box], n) => isCut(box) ? [[text]]
+        : labels.slice(0, n).filter(other => overlap(box, other[1]))
+            .map(other => [other[0], text]));
+})"""
+
 
 @contextmanager
 def opened(path):
@@ -32,7 +46,13 @@ def opened(path):
         assert errors == []
         assert page.locator("script").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 960
+        assert page.evaluate(MISPLACED) == []
+        assert path.stat().st_size < 3_000_000
         browser.close()
+
+
+def tooltips(page, title):
+    return page.locator(f'figure[aria-label="{title}"] svg title').all_text_contents()
 
 
 def chart_texts(page, title):

@@ -15,7 +15,7 @@ MARKUP_KEYS = ["<script>window.ran=1</script>", "[bold]x", "$x$", "=1+1", "\x1b[
 
 def blank(**options):
     loads = [PartitionLoad() for _ in range(options["reducers"])]
-    return Measurements(Options(**options), Layout.of(Options(**options)), partitions=loads)
+    return Measurements(Options.of(options), Layout.of(Options.of(options)), partitions=loads)
 
 
 def attempt(task, host, span, ending="committed", **more):

@@ -140,7 +140,6 @@ def reducer_loads(rows: Sequence[Row], varied: Sequence[str]) -> Figure:
     for axes, row in zip(grid, rows, strict=True):
         loads = [reducer["records"] for reducer in typical(row["reports"])["reducers"]]
         load_bars(axes, loads, BLUE)
-        axes.axhline(sum(loads) / max(1, len(loads)), color=INK, linewidth=0.9)
         axes.set_title(_short(row, varied, "\n"), fontsize=9, fontweight="normal")
     figure.supxlabel("Reducer", fontsize=10)
     figure.supylabel("Records", fontsize=10)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from amr.lab.sweeps import charts
 from amr.lab.sweeps.findings import PAYS, Row, grouped, numeric_axis, typical, varies_rate
 from amr.lab.sweeps.labels import describe
+from amr.report.format_1 import upgraded
 from amr.report.html.drawing import house_style
 from amr.report.html.page import Chart, Section, Table, render
 from amr.report.html.run_page import run_sections
@@ -34,7 +35,7 @@ def comparison_page(comparisons: Mapping[str, Shown], whole: bool) -> str:
     title = f"The slowest run: {describe({name: slowest[name] for name in first.varied})}"
     with house_style():
         sections = [_section(title, comparison) for title, comparison in comparisons.items()]
-        return render(sections + run_sections(typical(slowest["reports"]), title), whole)
+        return render(sections + run_sections(upgraded(typical(slowest["reports"])), title), whole)
 
 
 def _section(title: str, comparison: Shown) -> Section:
@@ -44,7 +45,7 @@ def _section(title: str, comparison: Shown) -> Section:
         title,
         comparison.summary,
         f"{count_of(len(rows), 'setting')}, {count_of(len(reports), 'run')} of each. "
-        f"In all of them: {describe_setting(reports[0], varied)}.",
+        f"In all of them: {describe_setting(upgraded(reports[0]), varied)}.",
         comparison_charts(rows, varied),
         [Table(comparison.cells(), len(varied))],
     )

@@ -1,16 +1,16 @@
-"""The look that all charts share, and their way into a page. Users' text is never markup here."""
+"""The look that all charts share. Users' text is never markup here."""
 
-import io
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import matplotlib.style
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from amr.model.settings.units import format_size
+from amr.report.shape import Fields
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
@@ -24,8 +24,11 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
 INK, GREY = "#222222", "#999999"
 WIDTH = 9.0
 """Inches across a page."""
+MOST_SHAPES = 800
+"""A chart has tooltips for about so many marks, and draws many more as one picture."""
 
-_STYLE: dict[str, Any] = {
+_LABEL_INCHES = 0.16
+_STYLE: dict[str, object] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "amr",
@@ -56,14 +59,28 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def to_svg(figure: Figure) -> str:
-    """Return a chart as an <svg> element."""
-    buffer = io.StringIO()
-    figure.savefig(
-        buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
-    document = buffer.getvalue()
-    return document[document.index("<svg") :]
+def spaced(rows: int, inches: float, first: Iterable[int] = ()) -> list[int]:
+    """Return rows whose labels have room in so many inches. Those in `first` get it first."""
+    gap = math.ceil(_LABEL_INCHES * rows / inches)
+    chosen: list[int] = []
+    for row in (*first, *range(0, rows, gap)):
+        if all(abs(row - other) >= gap for other in chosen):
+            chosen.append(row)
+    return sorted(chosen)
+
+
+def label_rows(axes: Axes, names: Sequence[str], inches: float, first: Iterable[int] = ()) -> None:
+    """Name as many rows as fit, from the top down."""
+    rows = spaced(len(names), inches, first)
+    axes.set_yticks(rows, [names[row] for row in rows], fontsize=9)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0 if len(rows) == len(names) else 3)
+
+
+def time_axis(axes: Axes, stage: Fields) -> None:
+    """Make the x axis run from a stage's start to its end."""
+    axes.set_xlim(0, stage["seconds"]["total"] or 1)
+    axes.set_xlabel(f"Time on the {stage['clock']} clock (s)")
 
 
 def count_ticks() -> FuncFormatter:

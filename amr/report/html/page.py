@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files
 from urllib.parse import quote
 
 import jinja2
 from matplotlib.figure import Figure
 
-from amr.report.html.drawing import to_svg
+from amr.report.html.svg import to_svg
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,17 @@ class Chart:
     title: str
     caption: str
     figure: Figure
+
+    @cached_property
+    def markup(self) -> tuple[str, str]:
+        """The <svg> element, and an address that holds the chart for saving."""
+        shown, saved = to_svg(self.figure)
+        return shown, "data:image/svg+xml," + quote(" ".join(saved.split("\n")), safe=" /:=,;()+")
+
+    @property
+    def size_bytes(self) -> int:
+        """About what it adds to a page. Ask inside `house_style`."""
+        return sum(map(len, self.markup))
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,5 @@ class Section:
 def render(sections: Sequence[Section], whole: bool) -> str:
     """Return a whole document, or a fragment for a notebook. Call it inside `house_style`."""
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(svg=to_svg, quote=lambda text: quote(text, safe="/:=,;()"))
     template = files("amr.report.html").joinpath("page.html.jinja").read_text("utf-8")
     return environment.from_string(template).render(sections=sections, whole=whole)
