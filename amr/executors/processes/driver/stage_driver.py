@@ -16,6 +16,7 @@ from amr.engine.fault_plan import FaultPlan
 from amr.engine.inputs import Feed
 from amr.engine.journal import Journal
 from amr.engine.split_supply import Supply
+from amr.executors.processes.driver.small_stage import SmallStage, WaitedTooLong
 from amr.executors.processes.driver.worker_pool import (
     Death,
     Heard,
@@ -45,7 +46,7 @@ class _TimedKill(NamedTuple):
     host: HostId
 
 
-_Item = Heard | Heartbeat | _TimedKill | e.Event | BaseException
+_Item = Heard | Heartbeat | _TimedKill | WaitedTooLong | e.Event | BaseException
 
 
 def process_layout(options: Options) -> Layout:
@@ -73,6 +74,7 @@ class StageDriver:
         self._faults = faults.of_stage(options, layout)
         self._queue: asyncio.Queue[_Item] = asyncio.Queue()
         self._pool = make_pool(self._queue.put_nowait)
+        self._small = SmallStage(stage, self._pool, self._start, self._queue.put_nowait)
         self._supply = Supply(feed, self._queue.put_nowait)
         self._journal = Journal(options, layout, watcher, self._began_s)
         self._coordinator = Coordinator(
@@ -104,6 +106,7 @@ class StageDriver:
             finally:
                 for timer in timers:
                     timer.cancel()
+                self._small.close()
                 if self._network is not None:
                     self._network.close()
         self._journal.progress(0, self._supply.totals)
@@ -125,6 +128,11 @@ class StageDriver:
             case _TimedKill(at_s, host):
                 self._faults.fired(host, at_s)
                 self._pool.kill(host, f"{self._layout.names[host]} was killed at {at_s:g} s")
+            case WaitedTooLong():
+                self._small.outgrow()
+            case e.SplitsAdded(sizes):
+                self._small.note_input(sum(sizes))
+                await self._handle(item)
             case BaseException():
                 raise item
             case _:
@@ -140,12 +148,21 @@ class StageDriver:
                     self._faults.fired(host, fault)
                 if self._network is not None:
                     self._network.drop(host)
+                self._small.lost(host)
                 await self._handle(lost)
             case m.Offer(segments) if self._network is not None:
                 self._journal.offered_bytes += sum(size_bytes for *_, size_bytes in segments)
                 self._network.offer(host, segments)
             case m.Stored(segments):
                 await self._handle(e.Delivered(segments))
+            case m.Overflow():
+                self._small.outgrow()
+            case m.Carried(segments, offered_s):
+                for segment in segments:
+                    self._small.hold(*segment)
+                times_s = offered_s, offered_s, time.monotonic()
+                self._note_crossed(host, m.Crossed([(n, len(f), *times_s) for _, n, f in segments]))
+                await self._handle(e.Delivered([(attempt, n) for attempt, n, _ in segments]))
             case m.Finished(pickled):
                 order = self._orders.pop(host)
                 done: Done | None = unpack(pickled)
@@ -154,6 +171,8 @@ class StageDriver:
                     self._segments_sent[order.attempt] = done.segments
                     output = e.Output(done.segments, done)
                 await self._handle(e.Finished(order, output))
+                if not self._layout.maps(host) and host not in self._orders:
+                    self._small.finished(host)
 
     def _note_crossed(self, host: HostId, crossed: m.Crossed) -> None:
         made_by = Kind.MAP if self._layout.maps(host) else Kind.MERGE
@@ -177,15 +196,9 @@ class StageDriver:
         for command in self._coordinator.handle(event, time.monotonic()):
             match command:
                 case e.Spawn(host):
-                    self._pool.spawn(
-                        host,
-                        self._layout.names[host],
-                        homes=list(self._layout.homes),
-                        faults=self._faults.steps(host),
-                        tells_progress=self._layout.maps(host),
-                    )
+                    self._small.spawn(host)
                 case e.Stop(host):
-                    self._pool.stop(host)
+                    self._small.stop(host)
                     if self._network is not None:
                         self._network.drop(host)
                     if self._options.reducers:  # A mapper's end is its death during the reduce.
@@ -193,23 +206,41 @@ class StageDriver:
                 case e.Assign():
                     self._assign(command)
                 case e.Cancel(order):
+                    self._small.outgrow()  # The schedule awaits the death of the host's process.
                     self._pool.kill(order.host, "an attempt that it read was lost")
                 case e.Commit(tries=tries):
                     await self._supply.forget(tries)
         if self._coordinator.schedule.wants_splits:
             self._supply.want()
 
+    def _start(self, host: HostId, giver: HostId | None) -> None:
+        self._pool.spawn(
+            host,
+            self._layout.names[host],
+            homes=list(self._layout.homes),
+            faults=self._faults.steps(host),
+            tells_progress=self._layout.maps(host),
+            allowance_bytes=self._small.allowance_bytes,
+            giver=giver,
+        )
+
     def _assign(self, assign: e.Assign) -> None:
-        process = self._pool.current[assign.host]
-        order = self._coordinator.order(assign, with_partitioner=not process.has_partitioner)
-        process.has_partitioner |= order.partitioner is not None
+        process = self._pool.current.get(assign.host)
+        with_partitioner = process is not None and not process.has_partitioner
+        order = self._coordinator.order(assign, with_partitioner)
+        if process is not None:
+            process.has_partitioner |= order.partitioner is not None
         self._orders[assign.host] = assign
-        due = sum(self._segments_sent[n][assign.tries[0].task.number] for n in assign.inputs)
-        work = m.Work(packed(order), assign.inputs, due)
-        if broadcast := self._coordinator.broadcast_for(assign):
+        work = m.Work(packed(order))
+        if assign.inputs:
+            partition = assign.tries[0].task.number
+            due = sum(self._segments_sent[attempt][partition] for attempt in assign.inputs)
+            frames = self._small.frames(partition, assign.inputs)
+            work = m.Work(work.pickled, assign.inputs, due, frames)
+        if process is not None and (broadcast := self._coordinator.broadcast_for(assign)):
             self._broadcast(*broadcast, process, work)
         else:
-            self._pool.send(assign.host, work)
+            self._small.send(assign.host, work)
 
     def _broadcast(self, sender: HostId, size_bytes: int, process: Process, work: m.Work) -> None:
         """Hold back a host's first order until the network has carried the broadcast to it."""

@@ -132,15 +132,31 @@ class WorkerPool:
         return sum(process.input_bytes for process in self.current.values())
 
     def spawn(
-        self, host: HostId, name: str, *, homes: list[int], faults: list[str], tells_progress: bool
+        self,
+        host: HostId,
+        name: str,
+        *,
+        homes: list[int],
+        faults: list[str],
+        tells_progress: bool,
+        allowance_bytes: int = 0,
+        giver: HostId | None = None,
     ) -> None:
-        """Start a worker. Messages to it wait until it has connected."""
-        # Beats that carry no progress are needed only to tell a stall, and each disturbs a task.
-        beat_s = self._tick_s if tells_progress else max(self._tick_s, self._timeout_s / 100)
-        process = self.current[host] = Process(host, name, next(self._serials), beat_s)
-        self._forked[process.serial] = process
-        self._session.send(m.Fork(process.serial, self._control))
-        self.send(host, m.Setup(host, self._run, *self._site, beat_s, faults, homes))
+        """Give a host a new process, or the idle one of `giver`. Messages wait till it connects."""
+        if giver is None:
+            # Beats that carry no progress serve only to tell a stall, and each disturbs a task.
+            beat_s = self._tick_s if tells_progress else max(self._tick_s, self._timeout_s / 100)
+            process = Process(host, name, next(self._serials), beat_s)
+            self._forked[process.serial] = process
+            self._session.send(m.Fork(process.serial, self._control))
+        else:
+            process = self.current.pop(giver)
+            process.host, process.name, process.has_partitioner = host, name, False
+        self.current[host] = process
+        self.send(
+            host,
+            m.Setup(host, self._run, *self._site, process.beat_s, faults, homes, allowance_bytes),
+        )
 
     def kill(self, host: HostId, reason: str, error: AmrError | None = None) -> None:
         """Kill a worker, if the host has one. Its exit is then heard like any other."""
@@ -236,8 +252,8 @@ class WorkerPool:
                 self._post(Heard(process, message))
             elif isinstance(message, m.Hello) and (process := self._forked.get(message.serial)):
                 process.channel = channel
-                while process.unsent:
-                    channel.send(process.unsent.pop(0))
+                channel.send(*process.unsent)
+                process.unsent.clear()
 
         channel = LoopChannel(connection, asyncio.get_running_loop(), hear)
         self._channels.add(channel)

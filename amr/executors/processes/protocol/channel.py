@@ -27,10 +27,10 @@ class Channel:
         self._unread = bytearray()
         self.peer_has_gone = False
 
-    def send(self, message: m.Message) -> None:
-        """Queue a message, and write what fits."""
-        body = m.encode(message)
-        self.unsent += _LENGTH.pack(len(body)) + body
+    def send(self, *messages: m.Message) -> None:
+        """Queue messages, and write what fits."""
+        for body in map(m.encode, messages):
+            self.unsent += _LENGTH.pack(len(body)) + body
         self.flush()
 
     def flush(self) -> None:

@@ -62,7 +62,7 @@ class Hello(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """Driver to worker, in answer."""
+    """Driver to worker, in answer. A second one makes it another host of the same stage."""
 
     host: int
     run: int
@@ -74,6 +74,8 @@ class Setup(NamedTuple):
     """The steps in which it is to die."""
     homes: list[int]
     """The host of each partition's reducer. Empty on the virtual clock, which has no sockets."""
+    allowance_bytes: int = 0
+    """How many bytes of segments it may send to the driver, in place of an inbox."""
 
 
 class Work(NamedTuple):
@@ -84,6 +86,8 @@ class Work(NamedTuple):
     """The attempts whose segments it reads from its inbox."""
     segments: int = 0
     """How many those have sent it."""
+    frames: Sequence[bytes] = ()
+    """Those of them that the driver has held."""
 
 
 class Ready(NamedTuple):
@@ -136,9 +140,21 @@ class Stored(NamedTuple):
     segments: list[tuple[int, int]]
 
 
+class Carried(NamedTuple):
+    """Worker to driver: (attempt, partition, frame) of segments for it to hold."""
+
+    segments: list[tuple[int, int, bytes]]
+    offered_s: float
+
+
+class Overflow(NamedTuple):
+    """Worker to driver: its allowance is spent, so its segments need inboxes."""
+
+
 Message = (
     Surroundings | Fork | Kill | Own | End | Forked | Exited | Ready
     | Hello | Setup | Work | Finished | Raised | Beat | Offer | Release | Crossed | Stored
+    | Carried | Overflow
 )  # fmt: skip
 _KINDS = get_args(Message)
 

@@ -48,15 +48,19 @@ class Inbox:
 
     def segments(self, partition: int, work: m.Work, shared: bool) -> Iterator[bytes]:
         """Return the segments that an order is to read, in input order."""
-        places, attempts = self._places[partition].copy(), set(work.inputs)
-        headers = sorted(header for header in places if header.attempt in attempts)
+        places, attempts = self._places.get(partition, {}).copy(), set(work.inputs)
+        carried = {unseal(frame)[0]: frame for frame in work.frames}
+        headers = sorted(header for header in (*places, *carried) if header.attempt in attempts)
         if len(headers) != work.segments:
             raise DamagedSegment(
                 f"The inbox of reducer-{partition} in {self._setup.scratch} was cut short or "
                 f"removed: it holds {len(headers):,} of {work.segments:,} segments."
             )
-        file = self._files[partition]
-        return (file.read(places[header]) for header in headers if header.shared == shared)
+        return (
+            carried.get(header) or self._files[partition].read(places[header])
+            for header in headers
+            if header.shared == shared
+        )
 
     async def _watch_socket(self) -> None:
         # Senders cannot tell a removed socket from a reducer that is being replaced, so they wait.

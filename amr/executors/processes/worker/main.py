@@ -40,13 +40,12 @@ _GIL_TURN_S = 0.001
 def work(surroundings: m.Surroundings, order: m.Fork) -> None:
     """Serve the driver until killed."""
     sys.path[:], sys.argv[:] = surroundings.path, surroundings.argv
-    os.chdir(surroundings.cwd)
     # Python reseeds its own generator at a fork.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     # A busy mapper must hand over the interpreter soon, or its segments leave late.
     sys.setswitchinterval(_GIL_TURN_S)
-    _Worker(order).serve()
+    _Worker(order, surroundings.cwd).serve()
 
 
 def _die() -> None:
@@ -55,11 +54,12 @@ def _die() -> None:
 
 
 class _Worker:
-    def __init__(self, order: m.Fork) -> None:
+    def __init__(self, order: m.Fork, folder: str) -> None:
         self._order = order
+        self._folder = folder
         self._loop = uvloop.new_event_loop()
-        self._setups: SimpleQueue[m.Setup] = SimpleQueue()
-        self._orders: SimpleQueue[m.Work] = SimpleQueue()
+        self._orders: SimpleQueue[m.Setup | m.Work] = SimpleQueue()
+        self._is_beating = False
         self._pulse = Pulse()
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_idle = False
@@ -76,24 +76,28 @@ class _Worker:
         self._loop.set_exception_handler(self._callback_failed)
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         try:
-            obey = self._set_up(self._setups.get())
             while True:
                 self._is_idle = True
                 order = self._orders.get()
                 self._is_idle = False
+                if isinstance(order, m.Setup):
+                    obey = self._set_up(order)
+                    continue
                 result = obey(order)
                 for stream in (sys.stdout, sys.stderr):
                     with suppress(OSError, ValueError):
                         stream.flush()
                 with blaming("a receipt or a traced value cannot be pickled"):
                     finished = m.Finished(pack(result))
-                self._loop.call_soon_threadsafe(self._tell, finished)
+                carried = self._outbox.take_carried() if self._outbox else []
+                self._loop.call_soon_threadsafe(self._tell, *carried, finished)
         except BaseException as error:
             self._is_idle = True
             self._loop.call_soon_threadsafe(self._report, error)
             threading.Event().wait()
 
     def _set_up(self, setup: m.Setup) -> Callable[[m.Work], object]:
+        os.chdir(self._folder)
         note = CrashNote(setup.scratch, self._order.serial)
         with writing_to(setup.scratch), open(setup.stage_file, "rb") as file:
             shipped = file.read()
@@ -142,9 +146,11 @@ class _Worker:
         options = stage.options
         wiring = Wiring(self._loop, self._tell, self._spawn, socket_of, trip)
         throttled = options.links is not None
-        outbox = self._outbox = Outbox(wiring, setup.homes, options.outbox_bytes, throttled)
+        # A process that changes its host does so after the map, when nothing more is sent.
+        listens = setup.host in setup.homes and self._outbox is None
+        outbox = self._outbox = Outbox(wiring, setup, options.outbox_bytes, throttled)
         inbox = Inbox(wiring, setup)
-        if setup.host in setup.homes:
+        if listens:
             asyncio.run_coroutine_threadsafe(inbox.listen(len(options.hosts)), self._loop).result()
             trip("map")
         runner = AttemptRunner(
@@ -165,10 +171,10 @@ class _Worker:
             case m.Release(tickets) if self._outbox is not None:
                 for ticket in tickets:
                     self._outbox.release(ticket)
-            case m.Setup():
-                self._spawn(self._beat(message.beat_s))
-                self._setups.put(message)
-            case m.Work():
+            case m.Setup() | m.Work():
+                if isinstance(message, m.Setup) and not self._is_beating:
+                    self._is_beating = True
+                    self._spawn(self._beat(message.beat_s))
                 self._orders.put(message)
 
     async def _beat(self, period_s: float) -> None:
@@ -197,8 +203,8 @@ class _Worker:
             error if isinstance(error, BaseException) else RuntimeError(context["message"])
         )
 
-    def _tell(self, message: m.Message) -> None:
-        self._driver.send(message)
+    def _tell(self, *messages: m.Message) -> None:
+        self._driver.send(*messages)
 
     def _report(self, error: BaseException) -> None:
         retry_on = self._stage.options.retry_types if self._stage else ()

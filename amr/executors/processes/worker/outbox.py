@@ -2,7 +2,8 @@
 
 Every segment is announced to the driver at once and written when the emulated network lets it
 through. It is held until it is acknowledged, so one that a dying reducer took is simply sent again.
-The bytes held are bounded: a task that outruns its link waits.
+The bytes held are bounded: a task that outruns its link waits. In a small stage the first
+segments go to the driver instead: see `driver/small_stage.py`.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import struct
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from itertools import count
 
@@ -47,13 +48,13 @@ class Wiring:
 
 
 class Outbox:
-    """`put` is called by the task's thread; all else runs on the loop."""
+    """`put` and `take_carried` are called by the task's thread; all else runs on the loop."""
 
-    def __init__(
-        self, wiring: Wiring, homes: Sequence[int], limit_bytes: int, throttled: bool
-    ) -> None:
+    def __init__(self, wiring: Wiring, setup: m.Setup, limit_bytes: int, throttled: bool) -> None:
         self._wiring = wiring
-        self._homes = homes
+        self._homes = setup.homes
+        self._allowance_bytes = setup.allowance_bytes
+        self._carried: list[tuple[int, int, bytes]] = []
         self._limit_bytes = limit_bytes
         self._throttled = throttled
         self._room = threading.Condition()
@@ -68,6 +69,13 @@ class Outbox:
 
     def put(self, attempt: int, partition: int, frame: bytes) -> None:
         """Queue a segment, waiting for room if need be."""
+        if len(frame) < self._allowance_bytes:
+            self._allowance_bytes -= len(frame)
+            self._carried.append((attempt, partition, frame))
+            return
+        if self._allowance_bytes:
+            self._allowance_bytes = 0
+            self._wiring.loop.call_soon_threadsafe(self._wiring.tell, m.Overflow())
         with self._room:
             if self._held_bytes >= self._limit_bytes:
                 self.is_blocked, began_s = True, time.monotonic()
@@ -76,6 +84,11 @@ class Outbox:
                 self.blocked_s += time.monotonic() - began_s
             self._held_bytes += len(frame)
         self._wiring.loop.call_soon_threadsafe(self._offer, _Segment(attempt, partition, frame))
+
+    def take_carried(self) -> list[m.Message]:
+        """Return the message, if any, with the segments that are for the driver."""
+        carried, self._carried = self._carried, []
+        return [m.Carried(carried, time.monotonic())] if carried else []
 
     def release(self, ticket: int) -> None:
         """Write a segment that has crossed the emulated network."""
