@@ -22,6 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from spawner_children import workers_of
 import uvloop
 
 import amr
@@ -197,7 +198,7 @@ async def chaos(runs, seed, temporary):
                 except (TimeoutError, amr.AmrError) as error:
                     problem = "hang" if isinstance(error, TimeoutError) else f"failed: {error}"
                 strays = set(os.listdir(name)) - {"input.txt", "output"}
-            if left := [*strays, *spawner.children(), *set(temporary.rglob("*")) - at_rest]:
+            if left := [*strays, *workers_of(spawner), *set(temporary.rglob("*")) - at_rest]:
                 problem = f"left {left}"
             problems += [f"run {number}: {problem}\n  {case}"] if problem else []
     if left := [*psutil.Process().children(), *temporary.iterdir()]:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from spawner_children import workers_of
 
 import amr
 
@@ -40,7 +41,7 @@ def measure(engine, label):
     usage = Usage(
         *(round(process.memory_info().rss / 1e6, 1) for process in (driver, spawner)),
         *(process.num_fds() for process in (driver, spawner)),
-        len(spawner.children()),
+        len(workers_of(spawner)),
         len(list(Path(engine.scratch).rglob("*"))),
     )
     print(f"{label:<24}" + "".join(f"{figure:>21}" for figure in usage), flush=True)

@@ -31,28 +31,27 @@ class Engine(BaseEngine):
     def __init__(self, **defaults: Any) -> None:
         super().__init__(**defaults)
         self._spawner: Spawner | None = None
-        self._early: Spawner | None = None
+        self._borrowed: Spawner | None = None
         self._lock = threading.Lock()
         self._run_ends: set[asyncio.Future[None]] = set()
 
     def __enter__(self) -> Self:
         if self._spawner is not None:
             raise UsageError("This engine is already open.")
-        spawner = self._early or Spawner.started()
-        self._spawner, self._early = spawner, None
+        self._spawner = self._borrowed or Spawner.started()
         return self
 
     @classmethod
     def around(cls, spawner: Spawner) -> Self:
-        """Return an engine that will use a spawner which has been started already."""
+        """Return an engine that borrows a started spawner, and stops it only after a failure."""
         engine = cls()
-        engine._early = spawner
+        engine._borrowed = spawner
         return engine
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object = None, *_: object) -> None:
         with self._lock:
             spawner, self._spawner = self._spawner, None
-        if spawner is not None:
+        if spawner is not None and (failure or spawner is not self._borrowed):
             spawner.stop()
 
     @property
@@ -60,10 +59,10 @@ class Engine(BaseEngine):
         """A private folder that goes when the engine closes, or its process is killed."""
         return self._living_spawner().scratch
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, failure: object = None, *_: object) -> None:
         """Close, and wait for the runs on this loop, which that stops, to clear up."""
         loop = asyncio.get_running_loop()
-        closing = loop.run_in_executor(None, self.__exit__)
+        closing = loop.run_in_executor(None, self.__exit__, failure)
         ends = [end for end in self._run_ends.copy() if end.get_loop() is loop]
         await to_the_end(asyncio.gather(closing, *ends))
 

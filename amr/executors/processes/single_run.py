@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from amr.engine.limits import naming_limits
-from amr.executors.processes.spawner.process import early_spawner
+from amr.executors.processes.spawner.lingering import lent_spawner
 
 if TYPE_CHECKING:
     from amr.engine.result import Result
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 async def run(job: Job, source: Any, **options: Any) -> Result:
     """Run a job over a source, on an engine of its own, and return its result."""
-    with naming_limits(), early_spawner() as spawner:
+    with naming_limits(), lent_spawner() as spawner:
         import asyncio
         import importlib
 
@@ -27,7 +27,7 @@ async def run(job: Job, source: Any, **options: Any) -> Result:
 
 def run_sync(job: Job, source: Any, **options: Any) -> Result:
     """`run`, for code that has no event loop."""
-    with naming_limits(), early_spawner() as spawner:
+    with naming_limits(), lent_spawner() as spawner:
         from amr.executors.processes.engine import Engine
 
         with Engine.around(spawner) as engine:

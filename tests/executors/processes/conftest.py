@@ -13,6 +13,8 @@ import psutil
 import pytest
 
 import amr
+from amr.executors.processes.spawner.lingering import stop_kept_spawner
+from scripts.spawner_children import workers_of
 
 
 def spawner_of(engine):
@@ -30,7 +32,8 @@ def engine(own_engine):
     """A warm engine, which must hold no process or file of a run when the test ends."""
     own_engine.spawner = spawner_of(own_engine)
     yield own_engine
-    assert own_engine.spawner.children() == []
+    assert workers_of(own_engine.spawner) == []
+    assert len(own_engine.spawner.children()) <= 4, "no more than the spares"
     assert os.listdir(own_engine.scratch) == ["spawner"]
 
 
@@ -49,6 +52,7 @@ def temporary(monkeypatch):
         monkeypatch.setenv("TMPDIR", folder)
         monkeypatch.setattr(tempfile, "tempdir", folder)
         yield Path(folder)
+        stop_kept_spawner()
         assert os.listdir(folder) == []
 
 

@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 import amr
+from scripts.spawner_children import workers_of
 from amr.testing import Kill
 from tests.support.mishaps import MISHAPS, NUMBERS
 
@@ -162,8 +163,8 @@ async def test_leaving_a_started_run_stops_it(engine, tmp_path):
         await appearing(tmp_path / "in")
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(run.result(), 0.01)
-        assert engine.spawner.children(), "giving up on the result must not stop the run"
-    assert engine.spawner.children() == []
+        assert workers_of(engine.spawner), "giving up on the result must not stop the run"
+    assert workers_of(engine.spawner) == []
 
 
 async def test_a_started_runs_error_is_raised_once(engine):

@@ -136,7 +136,7 @@ def test_a_cancel_at_any_moment_is_silent_and_leaves_nothing(script, loop):
                         shutil.rmtree("out")
                     assert os.listdir() == ["script.py"]
                     assert os.listdir(f"{os.environ['TMPDIR']}/{scratch}") == ["spawner"]
-                    assert not spawner.children()
+                    assert len(spawner.children()) <= 2, "no more than the spares"
                     delay_s, tries = 1.25 * delay_s + 0.0002, tries + 1
                 gc.collect()
                 print(tries > 10, psutil.Process().num_fds() - descriptors)

@@ -15,6 +15,8 @@ from tests.support.mishaps import MISHAPS, NUMBERS, expected_sums, is_first, job
 
 STEPS = ["map setup", "map", "map cleanup", "combine", "reduce setup", "reduce", "reduce cleanup"]
 STALLS = ["spins", "stopped", "holds the GIL"]
+WITH_INBOXES = "100Gbit/s"
+"""Without a network, the driver would hold so small a shuffle itself."""
 TIMEOUT_S = 1.5
 """For tests in which nothing may stall, even on a busy machine."""
 COUNT = amr.Job(map=lambda record: [("n", 1)], reduce=amr.Sum())
@@ -264,7 +266,7 @@ def test_a_damaged_inbox_is_never_read_short(engine, tmp_path, damage, message):
 
     job = amr.Job(map=lambda number: [(0, number)], reduce=reduce)
     with pytest.raises(amr.AmrError, match=message):
-        engine.run_sync(job, amr.splits(*NUMBERS), reducers=1)
+        engine.run_sync(job, amr.splits(*NUMBERS), reducers=1, network=WITH_INBOXES)
 
 
 def test_a_removed_socket_is_an_error_and_not_a_wait(engine):
@@ -277,4 +279,4 @@ def test_a_removed_socket_is_an_error_and_not_a_wait(engine):
         yield number, 1
 
     with pytest.raises(amr.OutputError, match="Something removed the scratch file"):
-        engine.run_sync(amr.Job(map=unlinking), [1], mappers=1, reducers=1)
+        engine.run_sync(amr.Job(map=unlinking), [1], mappers=1, reducers=1, network=WITH_INBOXES)

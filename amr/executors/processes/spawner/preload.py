@@ -26,11 +26,14 @@ def spawner_environment() -> dict[str, str]:
     return tuning | dict(os.environ) | _ONE_THREAD
 
 
-def load_libraries() -> None:
-    """Import the libraries and the task code."""
+def load_libraries(with_pandas: bool = False) -> None:
+    """Import the libraries and the task code. pandas is for a caller that uses it."""
+    from amr.executors.processes.spawner.late_pandas import defer_pandas
+
+    if not with_pandas:
+        defer_pandas()
     for module in (
         "executors.processes.worker.main",
-        "formats.text.source",
         "formats.spool",
         "formats.files",
     ):
@@ -45,15 +48,16 @@ def load_libraries() -> None:
 
 
 def _warm_up() -> None:
-    """Sort and encode a few pairs: Arrow and NumPy import and cache much on first use."""
+    """Run a few pairs through: Arrow and NumPy import and cache much on first use."""
+    from amr.executors.processes.worker.rehearsal import rehearse
     from amr.records.batch import Batch
     from amr.records.grouping import group
     from amr.records.segment import decode_batch, encode_batch
     from amr.records.values.columns import Values
 
-    for keys in (["a", "b"] * 10, [1, (2, "c")] * 10):
-        batch = group([Batch.of(keys, Values.of([1] * 20))]).in_order()
-        decode_batch(encode_batch(batch, 1)).groups()
+    rehearse()
+    batch = group([Batch.of([1, (2, "c")] * 10, Values.of([1] * 20))]).in_order()
+    decode_batch(encode_batch(batch, 1)).groups()
 
 
 def _start_heap_in_huge_pages() -> None:

@@ -21,8 +21,8 @@ _IMPORT_ROOT = __file__.rpartition("/amr/")[0]
 _LONGEST_SOCKET_FOLDER = 56
 """A socket's whole path may have about 100 bytes."""
 _START = (
-    "import sys; sys.path[:] = sys.argv[6:]; "
-    "from amr.executors.processes.spawner.server import main; main(*sys.argv[1:6])"
+    "import sys; sys.path[:] = sys.argv[7:]; "
+    "from amr.executors.processes.spawner.server import main; main(*sys.argv[1:7])"
 )
 
 
@@ -69,7 +69,8 @@ class Spawner:
             lifeline, far_end = socket.socketpair()
             with listener, far_end:
                 passed = (listener.fileno(), far_end.fileno())
-                arguments = [*passed, os.getpid(), self.scratch, self.sockets, *_import_path()]
+                arguments: list[object] = [*passed, os.getpid(), "pandas" in sys.modules]
+                arguments += [self.scratch, self.sockets, *_import_path()]
                 stack.enter_context(lifeline)
                 # Its own session keeps a terminal's Ctrl-C for the driver alone.
                 self._process = subprocess.Popen(

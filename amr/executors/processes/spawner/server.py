@@ -3,6 +3,9 @@
 It is a fresh interpreter that imports the heavy libraries once and never runs user code, so a fork
 is quick and carries nothing stale. Each run is one connection. When that ends, for any reason,
 the run's workers are killed and its folders removed; when the lifeline closes, everything is.
+
+From its second run on, it forks workers ahead of need. A spare has run no user code, and serves
+one run. While it waits it rehearses a job, so that the real one need not copy shared pages.
 """
 
 import gc
@@ -13,16 +16,21 @@ import signal
 import socket
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from amr.executors.processes.driver.descriptors import raise_to_the_most
 from amr.executors.processes.protocol import messages as m
 from amr.executors.processes.protocol.channel import Channel
 from amr.executors.processes.spawner import preload
+from amr.model.settings.cores import usable_cores
 
 _PARENT_CHECK_S = 0.5
+_MOST_SPARES = 4
+_LULL_S = 0.001
+"""Spares are forked only when no run has had anything to ask for this long."""
 
 
 @dataclass(eq=False)
@@ -33,12 +41,21 @@ class _Run:
     folders: list[str] = field(default_factory=list)
 
 
+class _Spare(NamedTuple):
+    pid: int
+    channel: Channel
+
+
 class _Spawner:
     def __init__(self, listener: socket.socket, lifeline: int, driver: int) -> None:
         self._listener = listener
         self._lifeline = lifeline
         self._driver = driver
         self._runs: list[_Run] = []
+        self._spares: list[_Spare] = []
+        self._spares_wanted = 0
+        self._most_spares = min(usable_cores(), _MOST_SPARES)
+        self._has_served = False
         self._environ: dict[str, str] | None = None
         self._selector = selectors.PollSelector()
         self._signals = socket.socketpair()
@@ -59,12 +76,17 @@ class _Spawner:
             self._hear_last_words()
             for run in list(self._runs):
                 self._end(run)
+            while self._spares:
+                _dismiss(self._spares.pop())
 
     def _step(self) -> bool:
         for run in self._runs:
             writing = selectors.EVENT_WRITE if run.channel.unsent else 0
             self._selector.modify(run.channel.connection, selectors.EVENT_READ | writing, run)
-        for key, _ in self._selector.select(_PARENT_CHECK_S):
+        events = self._selector.select(_LULL_S if self._spares_wanted else _PARENT_CHECK_S)
+        if self._spares_wanted and not events:
+            self._fork_spare()
+        for key, _ in events:
             if key.fileobj == self._lifeline:
                 return False
             if key.fileobj is self._listener:
@@ -111,17 +133,50 @@ class _Spawner:
             self._end(run)
 
     def _fork(self, run: _Run, order: m.Fork) -> None:
-        assert run.surroundings is not None
-        self._adopt(run.surroundings.environ)
+        surroundings = run.surroundings
+        assert surroundings is not None
+        self._adopt(surroundings.environ)
         try:
-            pid = os.fork()
+            pid = self._use_spare(surroundings, order) or os.fork()
         except OSError as error:
             run.channel.send(m.Exited(order.serial, f"could not be started: {error.strerror}"))
             return
         if not pid:
-            self._become_worker(run.surroundings, order)
+            self._become_worker(lambda: (surroundings, order))
         run.pids[order.serial] = pid
         run.channel.send(m.Forked(order.serial, pid))
+        if self._has_served and len(self._spares) + self._spares_wanted < self._most_spares:
+            self._spares_wanted += 1
+
+    def _use_spare(self, surroundings: m.Surroundings, order: m.Fork) -> int | None:
+        """Pass an order to the oldest spare, and return its process id."""
+        while self._spares:
+            spare = self._spares.pop(0)
+            spare.channel.receive()
+            spare.channel.send(surroundings, order)
+            if not spare.channel.peer_has_gone and not spare.channel.unsent:
+                spare.channel.connection.close()
+                return spare.pid
+            _dismiss(spare)
+        return None
+
+    def _fork_spare(self) -> None:
+        def rehearse_and_wait() -> tuple[m.Surroundings, m.Fork]:
+            from amr.executors.processes.worker.rehearsal import rehearse
+
+            ours.close()
+            rehearse()
+            surroundings, order = _await_order(theirs)
+            self._adopt(surroundings.environ)
+            return surroundings, order
+
+        self._spares_wanted -= 1
+        with suppress(OSError):  # A run that needs the process will say what is lacking.
+            ours, theirs = socket.socketpair()
+            with theirs:
+                if not (pid := os.fork()):
+                    self._become_worker(rehearse_and_wait)
+                self._spares.append(_Spare(pid, Channel(ours)))
 
     def _adopt(self, environ: dict[str, str]) -> None:
         """Set the environment here, since each worker would copy two hundred pages to do it."""
@@ -131,7 +186,7 @@ class _Spawner:
             os.environ.update(environ)
             time.tzset()
 
-    def _become_worker(self, surroundings: m.Surroundings, order: m.Fork) -> NoReturn:
+    def _become_worker(self, await_order: Callable[[], tuple[m.Surroundings, m.Fork]]) -> NoReturn:
         try:
             # A group of its own lets one signal end the worker and whatever it has started.
             os.setpgid(0, 0)
@@ -141,13 +196,13 @@ class _Spawner:
             for held in (
                 self._listener,
                 *self._signals,
-                *(r.channel.connection for r in self._runs),
+                *(one.channel.connection for one in (*self._runs, *self._spares)),
             ):
                 held.close()
             os.close(self._lifeline)
             from amr.executors.processes.worker.main import work
 
-            work(surroundings, order)
+            work(await_order)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -171,8 +226,28 @@ class _Spawner:
         for folder in run.folders:
             remove_folder(folder)
         self._runs.remove(run)
+        self._has_served = True
         self._selector.unregister(run.channel.connection)
         run.channel.connection.close()
+
+
+def _await_order(connection: socket.socket) -> tuple[m.Surroundings, m.Fork]:
+    channel, heard = Channel(connection), []
+    with connection, selectors.PollSelector() as selector:
+        selector.register(connection, selectors.EVENT_READ)
+        while not channel.peer_has_gone:
+            selector.select()
+            heard += channel.receive()
+    match heard:
+        case m.Surroundings() as surroundings, m.Fork() as order:
+            return surroundings, order
+    os._exit(1)  # The spawner has died.
+
+
+def _dismiss(spare: _Spare) -> None:
+    spare.channel.connection.close()
+    kill_worker(spare.pid)
+    os.waitpid(spare.pid, 0)
 
 
 def kill_worker(pid: int) -> None:
@@ -197,14 +272,14 @@ def _describe(code: int) -> str:
     return f"was killed by {name} ({-code})"
 
 
-def main(listener: str, lifeline: str, driver: str, *folders: str) -> NoReturn:
+def main(listener: str, lifeline: str, driver: str, with_pandas: str, *folders: str) -> NoReturn:
     """Serve until the driver goes, then remove the engine's folders."""
     try:
         # Held back until `serve` can clear up.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         raise_to_the_most()
         gc.disable()
-        preload.load_libraries()
+        preload.load_libraries(with_pandas == "True")
         # Collections would write to every shared page, in every worker.
         gc.freeze()
         gc.enable()

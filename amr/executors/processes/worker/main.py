@@ -37,15 +37,17 @@ from amr.tasks.stage import Stage
 _GIL_TURN_S = 0.001
 
 
-def work(surroundings: m.Surroundings, order: m.Fork) -> None:
-    """Serve the driver until killed."""
+def work(await_order: Callable[[], tuple[m.Surroundings, m.Fork]]) -> None:
+    """Get ready, learn which run this is for, and serve its driver until killed."""
+    worker = _Worker()
+    surroundings, order = await_order()
     sys.path[:], sys.argv[:] = surroundings.path, surroundings.argv
     # Python reseeds its own generator at a fork.
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     # A busy mapper must hand over the interpreter soon, or its segments leave late.
     sys.setswitchinterval(_GIL_TURN_S)
-    _Worker(order, surroundings.cwd).serve()
+    worker.serve(order, surroundings.cwd)
 
 
 def _die() -> None:
@@ -54,9 +56,7 @@ def _die() -> None:
 
 
 class _Worker:
-    def __init__(self, order: m.Fork, folder: str) -> None:
-        self._order = order
-        self._folder = folder
+    def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
         self._orders: SimpleQueue[m.Setup | m.Work] = SimpleQueue()
         self._is_beating = False
@@ -67,7 +67,8 @@ class _Worker:
         self._outbox: Outbox | None = None
         self._driver: LoopChannel
 
-    def serve(self) -> None:
+    def serve(self, fork: m.Fork, folder: str) -> None:
+        self._order, self._folder = fork, folder
         try:
             self._driver = LoopChannel(connect(self._order.control), self._loop, self._hear)
         except (FileNotFoundError, ConnectionError):
