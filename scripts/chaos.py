@@ -22,8 +22,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from spawner_children import workers_of
 import uvloop
+from spawner_children import workers_of
 
 import amr
 from amr.tasks.shuffle.partitioner_names import FIXED, SAMPLED

@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 import amr
-from scripts.spawner_children import workers_of
 from amr.testing import Kill
+from scripts.spawner_children import workers_of
 from tests.support.mishaps import MISHAPS, NUMBERS
 
 COUNT = amr.Job(map=lambda record: [("n", 1)], reduce=amr.Sum())

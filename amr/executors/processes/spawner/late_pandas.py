@@ -9,6 +9,7 @@ pandas, and when a time's nanoseconds call for a `pandas.Timestamp`.
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -67,5 +68,5 @@ class _Importing:
         if not self._has_tried:
             self._has_tried = True
             with suppress(ImportError):
-                import pandas  # noqa: F401
+                import_module("pandas")
         return getattr(self._access, name)

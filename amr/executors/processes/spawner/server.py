@@ -196,7 +196,8 @@ class _Spawner:
             for held in (
                 self._listener,
                 *self._signals,
-                *(one.channel.connection for one in (*self._runs, *self._spares)),
+                *(run.channel.connection for run in self._runs),
+                *(spare.channel.connection for spare in self._spares),
             ):
                 held.close()
             os.close(self._lifeline)
