@@ -66,7 +66,7 @@ def _few_keys(count: int) -> Pairs:
 
 def _large_values(count: int) -> Pairs:
     for number in range(count):
-        yield number, "x" * (1_000_000 if number % 50 == 25 else 1)
+        yield number, os.urandom(1_000_000 if number % 50 == 25 else 1)
 
 
 def _growing_values(count: int) -> Pairs:

@@ -19,6 +19,8 @@ from amr.records.values.columns import Values
 
 _BYTES_PER_KEY = 24
 """An offset, and a share of the index arrays that sorting needs."""
+_LEAST_COMPACTED_BYTES = 4 << 20
+_LARGEST_ON_HEAP_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,18 @@ class Batch:
         whole = Batch.concat(parts, keys)
         parts.clear()
         return whole
+
+    @staticmethod
+    def compact(parts: list[Batch], buffer_bytes: int) -> None:
+        """Join the parts of a full buffer in place, and give the gaps in the heap to the system.
+
+        Columns are seldom the same size twice, so a heap that kept its gaps would grow with each
+        buffer. A tiny buffer is not worth the page faults, and a large one is kept off the heap.
+        """
+        if _LEAST_COMPACTED_BYTES < buffer_bytes < _LARGEST_ON_HEAP_BYTES:
+            pa.system_memory_pool().release_unused()
+            parts.append(Batch.drain(parts))
+            pa.system_memory_pool().release_unused()
 
     def __len__(self) -> int:
         return len(self.keys)

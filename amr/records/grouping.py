@@ -15,6 +15,7 @@ from amr.records.keys.ordering import sort_order, stable_order, starts_of
 from amr.records.values.columns import Repeated, Values
 
 _PROBE_ROWS = 1 << 15
+_PROBE_BYTES = 1 << 21
 _HASH_BELOW_DISTINCT_SHARE = 0.7
 _LEAST_REPEATS = 4
 _MOST_PROBED_PIECES = 64
@@ -98,7 +99,7 @@ def group(parts: list[Batch]) -> Groups:
 
 def _repeats_often(pieces: list[Array]) -> bool:
     keys = pa.chunked_array(pieces)
-    head = keys[:_PROBE_ROWS]
+    head = keys[: min(_PROBE_ROWS, 2 + _PROBE_BYTES * len(keys) // max(1, keys.nbytes))]
     if len(pc.unique(head)) <= _HASH_BELOW_DISTINCT_SHARE * len(head):
         return True
     if len(keys) < _LEAST_REPEATS * _PROBE_ROWS:

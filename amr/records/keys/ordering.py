@@ -23,7 +23,7 @@ def sort_order(keys: Array) -> tuple[Numbers, Numbers]:
     first[:1] = True
     tied = _sort_by_words(keys, order, first) if len(keys) > _FEW else order.copy()
     if len(tied):
-        rest = take(keys, order[tied])
+        rest = take(keys, order[tied]) if len(keys) > _FEW else keys
         moves = pc.sort_indices(rest).to_numpy()
         order[tied] = order[tied][moves]
         first[tied] = starts_of(take(rest, moves))

@@ -74,6 +74,8 @@ class MapBuffer:
         if not self._raw:
             return
         self._pulse.beats += 1
+        if self._policy.is_full(self._held):
+            Batch.compact(self._raw, self._stage.buffer_bytes)
         groups = group(self._raw)
         if self._combining and self._combining.pays(groups, self._bytes_per_s):
             self._counters["combine_input_records"] += len(groups.values)
@@ -100,6 +102,7 @@ class MapBuffer:
             size_bytes += table.size_bytes
             self._held = self._held._replace(table_bytes=self._held.table_bytes + table.size_bytes)
             if self._policy.ships(self._held):
+                Batch.compact(self._tables, self._stage.buffer_bytes)
                 self._ship_tables()
                 self._windows = 1
         return size_bytes

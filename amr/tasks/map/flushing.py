@@ -44,6 +44,10 @@ class FlushPolicy:
             window_bytes = max(_LEAST_WINDOW_BYTES, _WINDOW_PER_TABLE * held.grouped_bytes)
         return held.raw_bytes >= min(window_bytes, self.limit_bytes - held.table_bytes)
 
+    def is_full(self, held: Held) -> bool:
+        """Whether the buffer has reached its limit."""
+        return held.raw_bytes + held.table_bytes >= self.limit_bytes
+
     def merges(self, held: Held) -> bool:
         """Whether to merge the tables, now that one has been added."""
         return held.table_bytes > self.limit_bytes // 2

@@ -169,6 +169,8 @@ class Sorter:
             self._hold(block)
 
     def _take_held(self) -> Batch:
+        if self._held_bytes >= self._stage.buffer_bytes:
+            Batch.compact(self._held, self._stage.buffer_bytes)
         self._held_bytes = 0
         return self._sorted(self._held)
 

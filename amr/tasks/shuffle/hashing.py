@@ -8,7 +8,7 @@ from amr.records.arrays import Array, Numbers, data_of, offsets_of, take, used_b
 _LONGEST_BY_WORDS = 32
 """Past this many bytes, one xxh3 call for a key is cheaper than a pass for each of its words."""
 _MIXERS = (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB))
-_JAVA_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 20
 
 
 def key_hashes(keys: Array) -> Numbers:
@@ -23,9 +23,10 @@ def key_hashes(keys: Array) -> Numbers:
         hashes[rows] = _mix(
             hashes[rows] ^ words_at(data, starts[rows] + depth, lengths[rows] - depth)
         )
-    if is_long.any():
-        long_keys = take(keys, np.flatnonzero(is_long)).to_pylist()
-        hashes[is_long] = np.fromiter(map(xxhash.xxh3_64_intdigest, long_keys), np.uint64)
+    rows = np.flatnonzero(is_long)
+    for some in np.array_split(rows, 1 + int(lengths[rows].sum()) // _BLOCK_BYTES):
+        long_keys = take(keys, some).to_pylist()
+        hashes[some] = np.fromiter(map(xxhash.xxh3_64_intdigest, long_keys), np.uint64)
     return hashes >> np.uint64(32)
 
 
@@ -36,7 +37,7 @@ def java_hashes(strings: Array, seed: int | Numbers) -> Numbers:
     powers[0] = 1
     powers = np.cumprod(powers, dtype=np.uint32)
     hashes: Numbers = powers[lengths] * np.asarray(seed, np.uint32)
-    step = max(1, _JAVA_BLOCK_BYTES * len(strings) // max(1, int(lengths.sum())))
+    step = max(1, _BLOCK_BYTES * len(strings) // max(1, int(lengths.sum())))
     for first in range(0, len(strings), step):
         rows = slice(first, first + step)
         ends = np.cumsum(lengths[rows])

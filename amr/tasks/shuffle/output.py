@@ -25,8 +25,9 @@ Send = Callable[[int, bytes], None]
 """Takes a partition and a sealed segment. It may wait until there is room for it."""
 
 MOST_PAIR_BYTES = 256_000_000
-_BLOCKS_PER_COPY = 16
 _TRIED_BYTES = 1 << 13
+_BLOCKS_PER_COPY = 3.9
+"""Just short of whole blocks, so that no sliver is left over."""
 _HOT_KEYS_PER_FLUSH = 256
 _MOST_HOT_KEY_BYTES = 4096
 
@@ -115,7 +116,7 @@ class ShuffleOutput:
     def _blocks(self, batch: Batch, turns: Numbers) -> Iterator[Batch]:
         """Yield the rows in the order of their turns, copying only some blocks at a time."""
         order, block_bytes = stable_order(turns), self._stage.block_bytes
-        step = max(1, _BLOCKS_PER_COPY * block_bytes * len(batch) // batch.size_bytes)
+        step = max(1, int(_BLOCKS_PER_COPY * block_bytes * len(batch) / batch.size_bytes))
         for start in range(0, len(batch), step):
             rows = order[start : start + step]
             is_range = (np.diff(rows) == 1).all()

@@ -12,8 +12,9 @@ from amr.tasks.combine.combining import Combining
 from amr.tasks.map import flushing
 from amr.tasks.map.attempt import MapAttempt
 from amr.tasks.map.flushing import FlushPolicy, Held
+from amr.tasks.shuffle.output import ShuffleOutput
 from amr.tasks.shuffle.partition import ByHash
-from amr.tasks.stage import Stage
+from amr.tasks.stage import Stage, Tally
 
 AGGREGATORS = [amr.Sum(), amr.Count(), amr.Min(), amr.Max(), amr.Mean(), amr.Variance()]
 KEYS = [
@@ -104,14 +105,16 @@ def test_pairs_that_auto_will_not_combine_leave_as_each_split_ends(options, expe
     job = amr.Job(map=lambda n: [(key, 1) for key in range(n, n + 20_000)], reduce=amr.Sum())
     source, headers, sent = Starts(), [], []
     stage = Stage(job, source, amr.Files("unused"), Options(**options), None)
-    attempt = MapAttempt(
-        stage, ByHash(), Header(), lambda _, s: headers.append(unseal(s)[0]), Pulse()
+    output = ShuffleOutput(
+        stage, ByHash(), Header(), lambda _, s: headers.append(unseal(s)[0]), tally := Tally()
     )
+    attempt = MapAttempt(stage, output, tally, Pulse())
     for index, split in enumerate(source.plan(None, 1)):
         attempt.run(index, 1, split)
         sent.append(sum(header.records for header in headers))
     assert sent == expected
-    assert attempt.close().counters["shuffle_records"] == 60_000
+    attempt.close()
+    assert tally.counters["shuffle_records"] == 60_000
 
 
 def test_a_kernels_window_grows_with_its_tables_up_to_the_room_that_is_left():
