@@ -31,8 +31,8 @@ def varied(records, keys, exponent=1.0):
 async def links(engine, arguments):
     """Where links set the time, the virtual clock is within 5% of the real one."""
     header("Run", "Real (s)", "Virtual (s)", "Error")
-    racks = amr.Network("20Mbit/s", racks=2, oversubscription=20, latency="5ms")
-    changing = amr.Network("1Gbit/s", links={"reducer-1": {0: "2Mbit/s", "1s": "500kbit/s"}})
+    racks = amr.Network("6Mbit/s", racks=2, oversubscription=20, latency="5ms")
+    changing = amr.Network("1Gbit/s", links={"reducer-1": {0: "500kbit/s", "1s": "200kbit/s"}})
     cases = {
         f"combine {combine}": {"combine": combine, "network": rate}
         for combine, rate in (("off", 1.5e5), ("task", 1e5), ("node", 5e4), ("auto", 5e4))

@@ -1,7 +1,8 @@
 """Runs tasks for the virtual clock: keeps their segments in a file, and measures what they cost.
 
 A task costs what it would on a warm host with a core to itself. That is its CPU time or, if that is
-longer, the time that it took less the time that it waited for one of this machine's cores.
+longer, the time that it took less the time that it waited for one of this machine's cores. Where
+child processes did the work, only CPU time counts, theirs included.
 """
 
 import os
@@ -29,8 +30,6 @@ from amr.tasks.runner import AttemptRunner
 from amr.tasks.stage import Stage
 
 _BUSY_CHILDREN_SHARE = 0.25
-"""From this share of a task's time, its child processes were computing. Their waits for a core
-cannot be told from waits of their own, so then only CPU time counts."""
 
 
 class Recorder:
@@ -55,11 +54,11 @@ class Recorder:
 
     def run(self, request: Request) -> Recording:
         """Run one whole attempt."""
-        order, children_s, began_s = request.order, _children_cpu_s(), time.monotonic()
+        order, children_s, began = request.order, _children_cpu_s(), self._clocks()
         self._sent, self._left_out = [], Reading(0.0, 0.0)
         done = self._runner.obey(order, lambda *_: _read(request.inputs))
         assert done is not None
-        children_share = (_children_cpu_s() - children_s) / (time.monotonic() - began_s)
+        is_cpu_only = _children_computed(_children_cpu_s() - children_s, began, self._clocks())
         task, closing = next(iter(done.spans.values()), None), done.closing
         counters = done.tally.counters
         if task and closing and order.handover is Handover.HOLD:
@@ -69,7 +68,7 @@ class Recorder:
         def cost(span: Span | None) -> tuple[float, float] | None:
             if span is None:
                 return None
-            return span.cpu_s if children_share > _BUSY_CHILDREN_SHARE else span.own_s, span.cpu_s
+            return span.cpu_s if is_cpu_only else span.own_s, span.cpu_s
 
         with blaming("a receipt or a traced value cannot be pickled"):
             tally = pack(done.tally)
@@ -133,6 +132,16 @@ def _read(places: Sequence[Place]) -> Iterator[bytes]:
 
         for path, offset, size in places:
             yield os.pread(opened(path).fileno(), size, offset)
+
+
+def _children_computed(children_s: float, began: Reading, ended: Reading) -> bool:
+    """Whether a task's time went to child processes that computed, and not to ones that slept.
+
+    Their waits for a core are not known, so they are taken to be like the task's own.
+    """
+    span = Span.between(began, ended)
+    crowding = 1 + span.queued_s / max(span.cpu_s - children_s, 1e-6)
+    return children_s * crowding > _BUSY_CHILDREN_SHARE * (span.end_s - span.start_s)
 
 
 def _children_cpu_s() -> float:

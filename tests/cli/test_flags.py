@@ -11,7 +11,8 @@ def test_every_option_is_a_flag_with_its_help(call, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     status, out, _ = call("run", "--help")
     assert status == 0
-    assert [o.name for o in fields(Options) if f"--{o.name.replace('_', '-')} " not in out] == []
+    names = [o.name.replace("cluster", "hosts").replace("_", "-") for o in fields(Options)]
+    assert [name for name in names if f"--{name} " not in out] == []
     assert "Data held per worker" in out
 
 

@@ -18,8 +18,10 @@ from amr.tasks.recordings import Sketch
 
 Level = Literal["off", "task", "node", "rack"]
 
-_LEAST_REMOVED_SHARE = 0.02
+_LEAST_GAIN = 0.02
 _TOO_FEW_TO_JUDGE = 2000
+_SEGMENT_BYTES = 150
+"""Its header, and what compression loses by starting afresh."""
 # What things take where no `Costs` say so.
 _GROUPING_S_PER_RECORD = 60e-9
 _REDUCING_S_PER_RECORD = 100e-9
@@ -75,8 +77,11 @@ class Choice:
             times_s["task"] = self._overlapping_s(self.map_s + combining_s, cores, task)
         merging_s = 0.0 if self.costs else self._combining_s(task.records, node.records)
         mapped_s = (self.map_s + combining_s) / cores + (merging_s + self._segments_s(node)) / hosts
-        if _removes(off, node) or not times_s:
-            times_s["node"] = mapped_s + self._network_s(node) + self._reducing_s(node)
+        node_s = mapped_s + self._network_s(node) + self._reducing_s(node)
+        # Even where no key repeats, fewer and larger segments can be worth it.
+        is_quicker = self.is_cluster and node_s < (1 - _LEAST_GAIN) * min(times_s.values())
+        if _removes(off, node) or is_quicker or not times_s:
+            times_s["node"] = node_s
         groups = [
             [s for host in rack if host < hosts for s in sketches[host::hosts]]
             for rack in self.racks
@@ -106,9 +111,10 @@ class Choice:
             return 0.0
         hosts = min(self.layout.mappers, len(self.sketches))
         ends = min(hosts, len(set(self.layout.homes))) if leaves_rack else hosts
-        seconds = output.wire_bytes / ends / self.shares.host
+        wire_bytes = output.wire_bytes + _SEGMENT_BYTES * self._segments(output)
+        seconds = wire_bytes / ends / self.shares.host
         if leaves_rack:
-            crossing_bytes = output.wire_bytes * (1 - 1 / max(2, len(self.racks)))
+            crossing_bytes = wire_bytes * (1 - 1 / max(2, len(self.racks)))
             seconds = max(seconds, crossing_bytes / hosts / self.shares.rack)
         return seconds
 
@@ -128,7 +134,10 @@ class Choice:
         """Return what sending, or receiving, all segments takes."""
         if self.costs:
             return output.wire_bytes * float(self.costs.wire_byte)
-        return min(output.senders * len(self.layout.homes), output.records) * _SEGMENT_END_S
+        return self._segments(output) * _SEGMENT_END_S
+
+    def _segments(self, output: _Output) -> float:
+        return min(output.senders * len(self.layout.homes), output.records)
 
 
 def _merged(task: _Output, groups: Sequence[Sequence[Sketch]]) -> _Output:
@@ -144,4 +153,4 @@ def _distinct_share(group: Sequence[Sketch]) -> float:
 
 
 def _removes(before: _Output, after: _Output) -> bool:
-    return after.records < (1 - _LEAST_REMOVED_SHARE) * before.records
+    return after.records < (1 - _LEAST_GAIN) * before.records

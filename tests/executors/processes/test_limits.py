@@ -219,14 +219,14 @@ def test_files_and_sockets_are_private_and_no_port_is_open(engine, tmp_path):
 
 
 def test_ten_thousand_tiny_files_take_few_round_trips(engine, tmp_path, monkeypatch):
-    from amr.executors.processes.driver.journal import Journal
+    from amr.engine.coordinator import Coordinator
 
     for number in range(10_000):
         (tmp_path / f"{number}.txt").write_bytes(b"a\n")
-    orders, assigned = [], Journal.assigned
-    monkeypatch.setattr(Journal, "assigned", lambda *both: orders.append(assigned(*both)))
+    orders, order = [], Coordinator.order
+    monkeypatch.setattr(Coordinator, "order", lambda *a, **k: orders.append(a) or order(*a, **k))
     assert engine.run_sync(COUNT, tmp_path).pairs == [("n", 10_000)]
-    assert len(orders) < 100
+    assert 0 < len(orders) < 100
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="only Linux tells")

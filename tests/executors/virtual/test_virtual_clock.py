@@ -244,7 +244,7 @@ def test_racks_send_little_between_them_where_all_hosts_see_the_same_keys(engine
     [
         (amr.Network("1Mbit/s", racks=3, oversubscription=20), 3000, "rack"),
         (amr.Network("10Gbit/s", racks=3), 30, "node"),
-        (amr.Network("1Mbit/s", racks=3, oversubscription=20), 10**9, "off"),
+        (amr.Network("100Mbit/s", racks=3, oversubscription=2), 10**9, "off"),
     ],
 )
 def test_auto_is_about_as_quick_as_the_best_fixed_level(network, keys, best):
