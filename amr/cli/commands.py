@@ -141,6 +141,9 @@ def _show_table(table: "Comparison", targets: Mapping[str, str | None], prints: 
             write(path, forms[form])
 
 
+_CORES = "Tasks have a core to themselves, or wait for cores as they did."
+
+
 @app.command(sort_key=3)
 def predict(
     report: SavedReport,
@@ -150,7 +153,7 @@ def predict(
     scale: Annotated[float, Parameter(help="Multiply the input by this.")] = 1,
     mappers: Annotated[int | None, Parameter(help="Mapper hosts. Default: as recorded.")] = None,
     reducers: Annotated[int | None, Parameter(help="Reducer hosts. Default: as recorded.")] = None,
-    core_per_worker: Annotated[bool, Parameter(help="No two workers share a core.")] = False,
+    core_per_worker: Annotated[bool, Parameter(negative="--shared-cores", help=_CORES)] = True,
     json: Annotated[bool, Parameter(help="Print JSON.")] = False,
 ) -> None:
     """Predict a recorded run's time on another network or cluster, without running it."""

@@ -31,7 +31,7 @@ class Options:
     mappers: int = field(default_factory=usable_cores)
     """Map worker processes. Default: the usable cores."""
     reducers: int = field(default_factory=usable_cores)
-    """Partitions, each with a reducer process; 0 is map-only. Default: the usable cores."""
+    """Partitions, each with a reducer; 0 is map-only. Default: the usable cores, or the hosts."""
     combine: str = "auto"
     """off, task (within a split), node (across a host's splits), rack, or auto (what pays)."""
     partition: Partition | None = None
