@@ -172,6 +172,7 @@ def test_a_broadcast_crosses_the_network_once_for_each_host(engine, where):
     assert result.counters["shuffle_wire_bytes"] == pytest.approx(hosts * 50_000, rel=0.05)
     assert result.report["seconds"]["total"] > 0.05
     assert len(result.pairs) == 12
+    assert "more mappers" not in result.report.summary
 
 
 def test_a_spread_on_a_cluster(engine):

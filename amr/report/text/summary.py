@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from amr.model.settings.cluster import Cluster
+from amr.model.settings.network import host_names
 from amr.model.settings.units import format_size
 from amr.report.plain import format_seconds, key_label, printable
 from amr.report.shape import Fields
@@ -58,7 +59,18 @@ def summarize(report: Fields) -> str:
     if len(stages) > 1:
         took += f", of which job {stages.index(stage) + 1} of {len(stages)} took the most"
     explain = {"network": _network, "map": _map, "reduce": _reduce}.get(stage["bottleneck"], _host)
-    return f"{took}. {explain(stage)}"
+    # In a chain, a setting has no effect only if it has none in any job.
+    idle = [_without_effect(one) for one in stages if network_of(one)] or [[]]
+    notes = [printable(note) for note in idle[0] if all(note in others for others in idle)]
+    return " ".join([f"{took}.", explain(stage), *notes])
+
+
+def _without_effect(stage: Fields) -> list[str]:
+    options, network = stage["options"], network_of(stage)
+    hosts = host_names(options["mappers"], options["reducers"])
+    if options["cluster"]:
+        hosts = Cluster(**options["cluster"]).names
+    return network.without_effect(hosts) if network else []
 
 
 def _network(stage: Fields) -> str:
@@ -74,7 +86,9 @@ def _network(stage: Fields) -> str:
     crossed = f"Each key crossed {repeats:,.0f} times on average"
     can_combine = stage["job"]["can_combine"]
     in_python = stage["job"]["reduces_in_python"]
-    if repeats >= 2 and can_combine and not counters["combine_input_records"]:
+    if stage["replay"].get("broadcast"):
+        advice = 'Every mapping host was sent the right side: try strategy="spread"'
+    elif repeats >= 2 and can_combine and not counters["combine_input_records"]:
         advice = f'{crossed}: try combine="node"'
     elif repeats >= 2 * options["mappers"] and not can_combine and in_python:
         advice = f"{crossed}: try a combiner or aggregator"
@@ -83,9 +97,12 @@ def _network(stage: Fields) -> str:
     elif options["compression"] == "none" and (stage.get("zstd_ratio") or 0) < _COMPRESSIBLE:
         advice = 'Try compression="zstd"'
     elif network and link.split()[0] in network.link_bytes_per_s:
-        advice = "Try a faster link for that host"
+        advice = f"Try a faster link for that {'rack' if link.startswith('rack') else 'host'}"
     elif link.startswith("rack"):
         advice = "Try a lower oversubscription"
+    elif options["cluster"]:
+        receives = link.endswith("downlink")
+        advice = (receives and _skew_advice(stage)) or "Try more hosts, each of which adds a link"
     elif link.startswith("reducer"):
         advice = _skew_advice(stage) or "Try more reducers, each of which adds a link"
     elif (uneven := imbalance([sum(row) for row in stage["traffic"]])) >= SKEWED:
@@ -102,6 +119,8 @@ def _map(stage: Fields) -> str:
     timing = stage["timing"]
     if timing["map"]["workers"] < stage["options"]["mappers"]:
         advice = "Some mappers had no split: try a smaller split_size"
+    elif stage["options"]["cluster"]:
+        advice = "Try more hosts or cores"
     elif stage["options"]["mappers"] < timing["cores"]:
         advice = f"Try mappers={timing['cores']}"
     elif stage["job"]["maps_records"]:

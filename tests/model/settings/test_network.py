@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from amr import Network, UsageError
+from amr import Job, Network, UsageError
 
 HOSTS = [f"host-{n}" for n in range(4)]
 PAIRS = [HOSTS[:2], HOSTS[2:]]
@@ -66,3 +66,10 @@ def test_settings_without_effect_are_named(arguments, starts):
     network.check_hosts(HOSTS)
     for sentence, start in zip(network.without_effect(HOSTS), starts, strict=True):
         assert sentence.startswith(start)
+
+
+def test_a_runs_summary_names_them(engine):
+    for racks in (1, 2):
+        network = Network("1Gbit/s", racks=racks, oversubscription=4)
+        summary = engine.run_sync(Job(), [(1, 2)], network=network).report.summary
+        assert ("oversubscription=4 has no effect" in summary) == (racks == 1)
