@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain, starmap
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +44,8 @@ class Result:
                 "output out."
             )
         if self._pairs is None:
-            self._pairs, self._output = list(self), []
+            with _collector_paused():
+                self._pairs, self._output = list(self), []
         return self._pairs
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
@@ -123,6 +126,18 @@ class Result:
     def __repr__(self) -> str:
         where = f"{len(self):,} pairs" if isinstance(self._output, list) else self._place
         return f"<amr.Result: {where}, {self.report['seconds']['total']:.3g} s>"
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes no garbage, yet the collector would walk the new objects again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _block_of(pairs: list[tuple[object, object]]) -> Block:
