@@ -63,3 +63,14 @@ def test_many_reducers_share_processes_at_full_speed(engine):
     pids = engine.run_sync(job, [(n, 0) for n in range(300)], **options).to_dict()
     assert sorted(pids) == list(range(300))
     assert len(set(pids.values())) <= max(64, os.cpu_count())
+
+
+def test_on_a_network_each_mapper_gets_its_share_however_slow_it_is(engine):
+    def slow_at_first(number):
+        time.sleep(0.5 * (number == 0))
+        yield number, 1
+
+    tasks = amr.splits(*([number] for number in range(8)))
+    result = engine.run_sync(amr.Job(map=slow_at_first), tasks, network="1Gbit/s")
+    workers = [a["worker"] for a in result.report["attempts"] if a["task"].startswith("map")]
+    assert workers.count("mapper-0") == workers.count("mapper-1") == 4
