@@ -9,7 +9,7 @@ from amr.model.errors import OutputError, UsageError
 
 _HEAD_BYTES = 1 << 14
 _AMRS_OWN = {
-    "report": rb'\A\{"format": \d+, "options"',
+    "report": rb'\A\{"format": \d+, "(options|clock)"',
     "trace": rb'\A\{"displayTimeUnit":"ms","otherData":\{"clock"',
     "csv": rb"\A[^\n]*seconds,seconds_stdev,",
     "runs_csv": rb"\A[^\n]*run,rate_bytes_per_s,",
