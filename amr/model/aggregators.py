@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import reduce
 from itertools import islice
 from numbers import Rational
+from operator import lt, ne
 from typing import Any, Never
 
 from amr.model.arithmetic import MixedSum, gap, plus, summand
@@ -179,6 +180,8 @@ class Distinct(_Plain):
         return a
 
     def finish(self, state: set[object]) -> set[object]:
+        if not any(map(ne, state, state)):
+            return state
         return {math.nan if value != value else value for value in state}
 
 
@@ -212,7 +215,17 @@ class Top(Aggregator):
         return [] if value is None else [value]
 
     def merge(self, a: Iterable[object], b: Iterable[object]) -> list[object]:
-        return heapq.nlargest(self.k, [v for v in (*a, *b) if v is not None], key=self._rank)
+        values = [value for value in (*a, *b) if value is not None]
+        ranks: list[Any] = values if self.key is None else list(map(self.key, values))
+        if not any(map(ne, ranks, ranks)):
+            # Without NaN, the ranks alone decide, unless some of the best are tied.
+            rows = heapq.nlargest(self.k + 1, range(len(ranks)), key=ranks.__getitem__)
+            best = [ranks[row] for row in rows]
+            if all(map(lt, best[1:], best)):
+                return [values[row] for row in rows[: self.k]]
+            least = best[: self.k][-1]
+            values = [value for value, rank in zip(values, ranks, strict=True) if not rank < least]
+        return heapq.nlargest(self.k, values, key=self._rank)
 
     def _rank(self, value: object) -> tuple[bool, object, _ByRepr]:
         rank = value if self.key is None else self.key(value)

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, time
 from enum import Enum
 from itertools import chain
+from operator import countOf
 from typing import TYPE_CHECKING, Any
 
 from amr.formats.text.limits import MOST_NESTING
-from amr.model.columns import Column, as_list
+from amr.model.columns import Column, as_list, fields_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,6 +22,7 @@ Level = tuple[Sequence[Sequence[object]], Sequence[dict[object, object]]]
 """The lists and the dicts at one depth of nesting."""
 
 _CONTAINERS = (list, tuple, dict)
+_NATIVE = frozenset({str, int})
 _SCALARS = (str, int, float, type(None))
 # A column is encoded as one JSON array, with this random text between its items to split it at.
 _FENCE = os.urandom(8).hex()
@@ -50,6 +52,8 @@ def plain_texts(column: Column) -> pa.Array:
     kinds = set(map(type, items))
     if kinds <= {int, float}:
         items = list(map(repr, items))
+    elif kinds == {tuple} and (texts := _flat_tuples(items)) is not None:
+        return texts
     elif all(issubclass(kind, _CONTAINERS) for kind in kinds):
         items = _lenient_json(items)
     elif not kinds <= {str, bytes, type(None)}:
@@ -80,6 +84,26 @@ def json_texts(column: Column) -> pa.Array:
     except UnicodeEncodeError:  # A lone surrogate becomes the escape that JSON has for it.
         escaped = [text.encode(errors="backslashreplace") for text in spelled]
         return pc.cast(pa.array(escaped), pa.large_binary())
+
+
+def _flat_tuples(items: Sequence[Any]) -> pa.Array | None:
+    """Return tuples as JSON, a field at a time, if each field holds only texts or only integers."""
+    import pyarrow as pa
+
+    width, pieces = len(items[0]), list[object]()
+    if not 0 < width <= len(items) or not _NATIVE.issuperset(map(type, items[0])):
+        return None
+    if countOf(map(len, items), width) != len(items):
+        return None
+    for field in fields_of(items, width):
+        if countOf(map(type, field), kind := type(field[0])) != len(field):
+            return None
+        try:
+            column = pa.array(field, pa.large_string() if kind is str else pa.int64())
+        except (OverflowError, UnicodeEncodeError):
+            return None
+        pieces += [b", " if pieces else b"[", json_texts(column)]
+    return joined(*pieces, b"]")
 
 
 def joined(*columns: pa.Array | bytes) -> pa.Array:
@@ -127,6 +151,8 @@ def _those_of(classes: tuple[type, ...], items: Sequence[Any], kinds: set[type])
 def simplified(item: Any) -> object:
     """Return a set, dataclass, mapping or NumPy value as a plain one, and others as they are."""
     if isinstance(item, set | frozenset):
+        if set(map(type, item)) in ({str}, {int}):
+            return sorted(item)
         try:
             return sorted(sorted(item, key=repr))
         except TypeError:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Hashable
 from enum import Enum
-from operator import attrgetter, countOf, itemgetter
+from operator import attrgetter, countOf
 from typing import Any
 from uuid import UUID
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from amr.model.columns import Column
+from amr.model.columns import Column, fields_of
 from amr.model.copies import is_named_tuple, is_plain_dataclass
 from amr.records.arrays import BINARY, TEXT, Array, blanks, interleave, join, take, used_bytes
 from amr.records.keys import canonical as scalar
@@ -84,10 +84,11 @@ class _Encoder:
             if countOf(map(len, keys), width) != len(keys):
                 return self._by_class(keys, len)
             if 0 < width <= len(keys):
-                return self.records(kind, [list(map(itemgetter(n), keys)) for n in range(width)])
+                rows = keys if kind is tuple else map(tuple.__iter__, keys)
+                return self.records(kind, fields_of(rows, width))
         elif issubclass(kind, Enum):
-            _, rows, codes = np.unique(np.fromiter(map(id, keys), np.int64), True, True)
-            encoded, originals = self._each([keys[row] for row in rows])
+            _, firsts, codes = np.unique(np.fromiter(map(id, keys), np.int64), True, True)
+            encoded, originals = self._each([keys[row] for row in firsts])
             return take(encoded, codes), None if originals is None else take(originals, codes)
         elif kind is UUID:
             return join(

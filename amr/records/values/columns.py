@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from amr.model.arithmetic import PLAIN_NUMBERS, MixedSum, parts_of
-from amr.model.columns import Column, assembled
+from amr.model.columns import Column, assembled, fields_of
 from amr.model.copies import is_named_tuple, is_plain_dataclass
 from amr.records.arrays import BINARY, TEXT, Array, Numbers, offsets_of, take
 from amr.records.pickling import pack, unpack
@@ -241,6 +241,8 @@ def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list
     width = len(items[0])
     if not 0 < width <= _MOST_FIELDS or countOf(map(len, items), width) != len(items):
         return None
+    if kind is tuple:
+        return names, fields_of(items, width)
     return names, [list(map(itemgetter(field), items)) for field in names or range(width)]
 
 

@@ -89,8 +89,10 @@ class Emitter:
         snapshots = self._snapshots or Snapshots(stage, "sink" if copies_keys else "shuffle")
         self._snapshots = snapshots
         is_large = self._pairs + length_hint(items) > _RECOMPILE_PAST_PAIRS
-        recompiles = not others and (is_large or (stage and stage.recompiles_at_once))
-        if recompiles and (fill := recompiled_fill(function, items, snapshots, copies_keys)):
+        recompiles = is_large or (stage and stage.recompiles_at_once)
+        if recompiles and (
+            fill := recompiled_fill(function, items, snapshots, copies_keys, *others)
+        ):
             return fill
         return partial(_gather, _pairs_of(function, items, *others), snapshots, copies_keys)
 

@@ -1,4 +1,4 @@
-"""Runs a map's generator function as one that fills two lists.
+"""Runs a map's or a reduce's generator function as one that fills two lists.
 
 Making a generator, resuming it and unpacking its pair cost more than a typical map's own work. So
 `yields` rewrites the function's `yield`s as appends, `recompiling` compiles that copy, and this
@@ -74,15 +74,22 @@ class _Out:
 
 
 def recompiled_fill(
-    function: object, items: Iterator[object], snapshots: Snapshots, copies_keys: bool = False
+    function: object,
+    items: Iterator[object],
+    snapshots: Snapshots,
+    copies_keys: bool = False,
+    groups: Iterator[object] | None = None,
 ) -> Fill | None:
-    """Return what gathers the pairs of `function(item)` for each item of a list, if it can."""
+    """Return what gathers the pairs of `function(item)` for each item of a list, if it can.
+
+    With `groups`, each call gets the next of them as a second argument.
+    """
     plain = function.__func__ if isinstance(function, MethodType) else function
     if not isinstance(plain, FunctionType) or not plain.__code__.co_flags & CO_GENERATOR:
         return None
     if _is_watched():
         return None
-    if plain.__code__.co_argcount < 1 + isinstance(function, MethodType):
+    if plain.__code__.co_argcount < 1 + (groups is not None) + isinstance(function, MethodType):
         return None  # The record would land in an added parameter, and hide the wrong signature.
     code, form = _rewritten(plain.__code__, plain.__code__.co_filename, copies_keys)
     if code is None:
@@ -91,7 +98,8 @@ def recompiled_fill(
     defaults = (*(plain.__defaults__ or ()), out, type, len)
     copied = FunctionType(code, plain.__globals__, None, defaults, plain.__closure__)
     copied.__kwdefaults__ = plain.__kwdefaults__
-    call = MethodType(copied, function.__self__) if isinstance(function, MethodType) else copied
+    bound = MethodType(copied, function.__self__) if isinstance(function, MethodType) else copied
+    call: _Call = bound if groups is None else lambda key: bound(key, next(groups))
     steps = (_with_pauses if code.co_flags & CO_GENERATOR else _straight)(call, items, out)
     return partial(_fill, steps, out, form, snapshots)
 

@@ -73,7 +73,13 @@ class Snapshots:
         return copied
 
     def weigh(self, keys: list[object]) -> None:
-        """Count some keys. `marshal` is the quickest measure, but it knows only built-in types."""
+        """Count some keys. After `join`, `marshal` is quickest, but it knows only built-ins."""
+        try:
+            if keys and type(keys[0]) is str:
+                self.room_bytes -= len("".join(keys))  # type: ignore[arg-type]
+                return
+        except TypeError:
+            pass
         try:
             self.room_bytes -= len(marshal.dumps(keys, 2))
         except ValueError:

@@ -37,6 +37,7 @@ from amr.tasks.calls.pausing import isolated
 from amr.tasks.calls.snapshots import BLOCK_BYTES, Snapshots, Taken
 from amr.tasks.combine import kernels
 from amr.tasks.combine.guard import Guard
+from amr.tasks.combine.thinning import thinned
 from amr.tasks.failures import USER_FAILURES, blamed, blaming, short
 from amr.tasks.stage import Stage, Tally
 from amr.tasks.tracing import record_step
@@ -166,7 +167,8 @@ class Folding(Combining):
         fold = (
             partial(reduce, aggregator.merge) if groups.combined else partial(state_of, aggregator)
         )
-        blocks = self._each_key(groups.arranged(), lambda _, some: [fold(some)], self._partials)
+        batch = thinned(aggregator, groups).arranged()
+        blocks = self._each_key(batch, lambda _, some: [fold(some)], self._partials)
         for rows, folded, _ in blocks:
             yield replace(rows.with_values(self._values(folded), None), combined=True)
 

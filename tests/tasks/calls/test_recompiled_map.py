@@ -412,3 +412,21 @@ def test_a_failure_names_its_record(amr_engine, tmp_path, function, cause):
     path.write_text("1\n" * 60_000 + "!\n" + "1\n" * 100)
     with pytest.raises(amr.TaskError, match=f"(?s)in.txt, line 60001.*{cause}"):
         amr_engine.run_sync(amr.Job(map=function), path)
+
+
+def running_totals(key, numbers):
+    seen = []
+    for number in numbers:
+        seen.append(1 // number)
+        yield (key, len(seen)), seen
+    yield key, sys._getframe().f_code.co_argcount
+
+
+def test_a_large_reduce_is_recompiled_too_and_names_the_key_that_fails():
+    engine, job = InlineEngine(reducers=1), amr.Job(reduce=running_totals)
+    pairs = [(key, number) for key in range(25_000) for number in (1, 2)]
+    found = engine.run_sync(job, pairs).to_dict()
+    assert found[24_999] > 2
+    assert all(found[key, 1] == [1] and found[key, 2] == [1, 0] for key in range(25_000))
+    with pytest.raises(amr.TaskError, match=r"reduce failed at key 24998: ZeroDivisionError"):
+        engine.run_sync(job, [*pairs, (24_998, 0)])
