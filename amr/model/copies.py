@@ -24,7 +24,7 @@ ATOMS = frozenset(
 """Types whose instances never change."""
 
 _all_atoms = ATOMS.issuperset
-_CONTAINERS = (list, set, dict, Counter)
+_CONTAINERS = frozenset({list, set, dict, Counter})
 _ITEM_BYTES = 32
 _CODE = (type, FunctionType, ModuleType)
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")
@@ -50,12 +50,17 @@ def sized_copy(item: Any) -> tuple[Any, int]:
         parts = vars(item).values()
     else:
         parts = item[:] if is_named_tuple(kind) else [item]
-    if _all_atoms(map(type, parts)):
-        size_bytes = sum(map(length_hint, parts), _ITEM_BYTES * (1 + len(parts)))
-        if isinstance(item, tuple):
-            return item, size_bytes
+    size_bytes = _ITEM_BYTES * (1 + len(parts))
+    for part in parts:
+        if type(part) is str or type(part) is bytes:
+            size_bytes += len(part)
+        elif type(part) not in ATOMS:
+            break
+    else:
         if kind in _CONTAINERS:
             return item.copy(), size_bytes
+        if isinstance(item, tuple):
+            return item, size_bytes
         copied = object.__new__(kind)
         vars(copied).update(vars(item))
         return copied, size_bytes
