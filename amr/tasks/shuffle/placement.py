@@ -19,7 +19,6 @@ LARGE_TIMES_USUAL = 8
 """A record is large if it has this many times the median's bytes."""
 
 _KEYS_PLACED = 2000
-_FEW_SIGHTINGS = 8
 _SLOTS_PER_REDUCER = 128
 _SHARED_ABOVE_MEAN_LOAD = 0.1
 _BYTES_MATTER_ABOVE_MEAN_LOAD = 0.1
@@ -36,6 +35,8 @@ class Sample:
     size_bytes: Numbers
     divisible: Numbers
     """The share of its records that "spread" can deal out. A join's right records are copied."""
+    is_sure: Numbers
+    """False for a key that a partial sample saw just a few times, and so is likely to overrate."""
     usual_bytes: float
     """The median record's."""
 
@@ -46,11 +47,7 @@ def place(sample: Sample, reducers: int, may_share: bool) -> ByWeight:
     weights = np.stack([part / part.sum() for part in (records, sample.size_bytes)], 1) * reducers
     is_large = sample.size_bytes > LARGE_TIMES_USUAL * sample.usual_bytes * records
     rows = np.argsort(-weights.max(axis=1), kind="stable")[:_KEYS_PLACED]
-    if records.min() > 1 and np.ptp(records) > 0:
-        # The sample is partial, and overrates the keys that it happened to see a few times.
-        rows = rows[(records[rows] > _FEW_SIGHTINGS * records.min()) | is_large[rows]]
-    elif len(records) > _KEYS_PLACED:
-        rows = rows[(records[rows] > records.min()) | is_large[rows]]
+    rows = rows[sample.is_sure[rows] | is_large[rows]]
     slots = _SLOTS_PER_REDUCER * reducers
     slot = np.maximum(reducers - weights[rows].sum(axis=0), reducers / records.sum()) / slots
 

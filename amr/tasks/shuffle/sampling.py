@@ -32,11 +32,14 @@ _PROBES = 256
 _PROBE_BYTES = 1 << 13
 _MOST_SPLITS = 512
 _RECORDS = 60_000
+_RECORDS_TO_BALANCE = 150_000
+"""With `_RECORDS`, chance alone can put one of eight reducers 5% above the mean."""
 _MOST_SAMPLE_BYTES = 1 << 24
 _USUAL_KEY_BYTES = 64
 """A key crosses the wire once for many values, so only its bytes past these count for a record."""
 _BYTES_ERROR = 0.02
 _MOST_EFFORT = 32
+_FEW_SIGHTINGS = 8
 _JOINS_FULL_SAMPLE_REDUCERS = 16
 
 
@@ -115,7 +118,8 @@ class _Sampler:
                 stride = max(1, int(self._first_weights[index] / effort / weight))
                 kept = _pick(chunks, stride, rng)
             else:
-                kept, stride = _thinned(chunks, max(100, int(_RECORDS * share)), rng)
+                most = _RECORDS_TO_BALANCE if stage.options.partition == "balanced" else _RECORDS
+                kept, stride = _thinned(chunks, max(100, int(most * share)), rng)
                 self._first_weights[index] = weight * stride
             for output in mapping.run(iter(kept)):
                 batch = batch_of(output, mapping.near)
@@ -159,7 +163,15 @@ def _by_key(rows: Batch) -> Sample:
         np.add.reduceat(a.to_numpy(), keys.bounds[:-1]) for a in keys.values.arrays
     )
     records = keys.row_weights
-    return Sample(keys.keys, records, size_bytes, dealt / records, float(np.median(sizes)))
+    sightings = keys.row_sizes
+    return Sample(
+        keys=keys.keys,
+        records=records,
+        size_bytes=size_bytes,
+        divisible=dealt / records,
+        is_sure=(sightings > _FEW_SIGHTINGS) | (records < 1.5 * sightings),
+        usual_bytes=float(np.median(sizes)),
+    )
 
 
 def _every(stride: int, count: int, rng: random.Random) -> Numbers:

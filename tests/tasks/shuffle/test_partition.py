@@ -115,3 +115,12 @@ def test_spread_shares_a_key_of_few_records_and_many_bytes(engine):
 def test_a_swap_mends_what_largest_first_leaves():
     sizes = np.array([3.0, 3, 2, 2, 2])
     assert np.bincount(_even_out(sizes, 2), sizes).tolist() == [6, 6]
+
+
+@pytest.mark.parametrize(("records", "split_size"), [(8000, "4kB"), (200_000, None)])
+def test_balanced_places_a_few_equal_keys(engine, records, split_size):
+    source, options = amr.zipf(records, keys=24, exponent=0), {"split_size": split_size}
+    result = engine.run_sync(
+        COUNT, source, reducers=6, combine="off", partition="balanced", **options
+    )
+    assert result.report["skew"]["imbalance"] < 1.05
