@@ -16,11 +16,12 @@ from amr.engine.executor import Emit, Executor, Planner, Watcher
 from amr.engine.inputs import Feed, open_input
 from amr.engine.outputs import Outputs
 from amr.engine.result import Result
-from amr.formats.spool import SpoolSource, Written, records_of, splits_of
+from amr.formats.spool import SpoolSource, Written, splits_of
+from amr.formats.tables.stored import Block
 from amr.model.errors import UsageError
 from amr.model.job import Job
 from amr.model.settings.options import Options
-from amr.records.pickling import shipped_classes
+from amr.records.pickling import shipped_classes, unpack
 from amr.report.figures import build_report
 from amr.report.measurements import Measurements
 from amr.schedule.tasks import Task
@@ -119,7 +120,7 @@ async def run_plan(executor: Executor, plan: Plan, source: object, emit: Emit | 
             trace += sorted(outcome.tally.trace, key=lambda step: Task.named(step.task))
             if is_last:
                 executor.check_finished()
-                pairs = await _load(receipts) if output is None else []
+                blocks = await _load(receipts) if output is None else []
             else:
                 classes = await asyncio.to_thread(shipped_classes, stage)
             if is_last or output is not None:
@@ -127,16 +128,16 @@ async def run_plan(executor: Executor, plan: Plan, source: object, emit: Emit | 
             if output is not None:
                 with outputs.naming(number):
                     await outputs.finish(number, receipts, await asyncio.to_thread(report.to_json))
-        return Result(pairs if output is None else output.read_back(), report, trace)
+        return Result(blocks if output is None else output.read_back(), report, trace)
 
 
-async def _load(parts: Sequence[Written]) -> list[tuple[Any, Any]]:
-    pairs: list[tuple[Any, Any]] = []
+async def _load(parts: Sequence[Written]) -> list[Block]:
+    blocks: list[Block] = []
     for part in parts:
         if part.block_bytes:
             # A cancel in the middle of `aiofiles.open` would leave the file open.
             with open(part.path, "rb") as opened:
                 file = aiofiles.threadpool.wrap(opened)
                 for size_bytes in part.block_bytes:
-                    pairs += records_of(await file.read(size_bytes))
-    return pairs
+                    blocks.append(unpack(await file.read(size_bytes)))
+    return blocks

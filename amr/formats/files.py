@@ -1,4 +1,8 @@
-"""The sink that writes a folder of part files."""
+"""The sink that writes a folder of part files.
+
+`begin` makes a hidden folder beside the output, in which every attempt writes its part under a name
+of its own. `finish` gets the receipts of the attempts that count, and publishes just those parts.
+"""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,10 +14,12 @@ from zlib import crc32
 from amr.formats.parquet.parts import PARQUET_CODECS, ParquetPart, write_parquet
 from amr.formats.read_back import KEPT_TYPES, WrittenPairs, lost_types
 from amr.formats.storage.compression import codec_named, compressing
-from amr.formats.storage.folders import Folder, LocalFolder, RemoteFolder, success_mark
+from amr.formats.storage.output.folder import Folder, success_mark
+from amr.formats.storage.output.local import LocalFolder
+from amr.formats.storage.output.remote import RemoteFolder
 from amr.formats.storage.paths import REPORT, SUCCESS, Path, path_text
 from amr.formats.subfolders import by_subfolder
-from amr.formats.suffixes import promised_by
+from amr.formats.suffixes import format_and_codec_of
 from amr.formats.tables.arrays import common_schema
 from amr.formats.tables.names import ColumnNames, Names
 from amr.formats.text.parts import LINE_FORMATS, LineFormat
@@ -71,7 +77,7 @@ class Files(BlockSink):
     ) -> None:
         self.path = path_text(path)
         if format is None:
-            format, codec = promised_by(self.path)
+            format, codec = format_and_codec_of(self.path)
             compression = compression or codec
         self.format = format
         self.compression = codec_named(compression)
@@ -138,7 +144,7 @@ class Files(BlockSink):
         def watched() -> Iterator[Pairs]:
             for pairs in filter(len, blocks):
                 yield pairs
-                # Only now: writing has refused a value that holds itself.
+                # After the write, which refuses a value that contains itself: this would not end.
                 if not lost and self.names.is_plain:
                     lost.update(lost_types(pairs, self.format))
 

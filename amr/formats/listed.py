@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from amr.model.errors import UsageError
 
@@ -11,10 +10,10 @@ from amr.model.errors import UsageError
 class Listed:
     """One iterable of records for each map task. The engine writes each to a scratch file."""
 
-    tasks: tuple[Iterable[Any], ...]
+    tasks: tuple[Iterable[object], ...]
 
 
-def splits(*tasks: Iterable[Any]) -> Listed:
+def splits(*tasks: Iterable[object]) -> Listed:
     """Make each list of records one map task."""
     for task in tasks:
         if isinstance(task, str | bytes) or not isinstance(task, Iterable):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from amr.formats.storage.splitting import split_size
 from amr.formats.tables.stored import column_in, pairs_in, stored
@@ -40,12 +40,7 @@ class Written(NamedTuple):
     """The receipts of the sink's `copies`."""
 
 
-def records_of(block: bytes) -> list[Any]:
-    """Return a block of a task's output, in a list, as a `Result` takes it."""
-    return [unpack(block)]
-
-
-def _records(block: bytes) -> list[Any]:
+def _records(block: bytes) -> list[object]:
     """Return a block's records. A task's pairs are kept as two columns, which is much faster."""
     content = unpack(block)
     return content if isinstance(content, list) else list(pairs_in(content))
@@ -58,7 +53,7 @@ class SpoolSource(Source):
     def splits(self) -> Iterable[Spooled]:
         return ()
 
-    def read(self, split: Spooled) -> Iterator[Any]:
+    def read(self, split: Spooled) -> Iterator[object]:
         return chain.from_iterable(chunk.records for chunk in self.chunks(Split(split)))
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
@@ -114,7 +109,7 @@ class SpoolSink(BlockSink):
         receipts = tuple(receipt for receipt, _ in staged)
         return written._replace(copies=receipts), sum(size_bytes for _, size_bytes in staged)
 
-    def commit(self, receipts: Sequence[Any]) -> None:
+    def commit(self, receipts: Sequence[object]) -> None:
         """Nothing to publish: the driver reads the files that the receipts name."""
 
 

@@ -1,4 +1,4 @@
-"""The format and compression that an output's name promises, as in `totals.csv.gz`."""
+"""The format and compression that an output's name implies, as in `totals.csv.gz`."""
 
 import posixpath
 
@@ -6,7 +6,7 @@ from amr.formats.storage.compression import codec_of
 from amr.model.errors import UsageError
 from amr.model.urls import shown
 
-_FORMATS = {
+FORMAT_OF_SUFFIX = {
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
     "csv": "csv",
@@ -19,7 +19,7 @@ _NOT_WRITTEN = {
 }
 
 
-def promised_by(path: str) -> tuple[str, str | None]:
+def format_and_codec_of(path: str) -> tuple[str, str | None]:
     """Return the format and codec of an output, which is plain text unless its name says more."""
     name = shown(path).rstrip("/").lower()
     codec = codec_of(name)
@@ -29,4 +29,4 @@ def promised_by(path: str) -> tuple[str, str | None]:
             f"The output {shown(path)} would be a folder of parts, and amr writes no {suffix}.\n"
             'End it in .parquet, .csv or .jsonl, or give amr.Files(path, format="text").'
         )
-    return _FORMATS.get(suffix[1:], "text"), codec
+    return FORMAT_OF_SUFFIX.get(suffix[1:], "text"), codec

@@ -3,21 +3,24 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING
 
 from amr.model.batches import ColumnTypes
 from amr.model.errors import UsageError
 from amr.model.stores import Chunk, Source, Split
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 @dataclass(frozen=True)
 class Union:
     """Named inputs of any kind. The engine turns each into a source."""
 
-    inputs: Mapping[str, Any]
+    inputs: Mapping[str, object]
 
 
-def union(**inputs: Any) -> Union:
+def union(**inputs: object) -> Union:
     """Read several inputs at once, as `(name, record)`, for joins."""
     if not inputs:
         raise UsageError('union needs named inputs, as in amr.union(users="u.csv", orders=rows).')
@@ -35,10 +38,10 @@ class UnionSource(Source):
 
     members: Mapping[str, Source]
 
-    def splits(self) -> Iterable[tuple[str, Any]]:
+    def splits(self) -> Iterable[tuple[str, object]]:
         return [(name, part) for name, source in self.members.items() for part in source.splits()]
 
-    def read(self, split: tuple[str, Any]) -> Iterable[tuple[str, Any]]:
+    def read(self, split: tuple[str, object]) -> Iterable[tuple[str, object]]:
         return zip(repeat(split[0]), self.members[split[0]].read(split[1]))
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
@@ -57,7 +60,9 @@ class UnionSource(Source):
             names = pa.repeat(name, len(chunk.records))
             yield replace(chunk, records=chunk.records.add_column(0, "source", names))
 
-    def note_types(self, split: Split, batch: Any, seen: ColumnTypes, member: str = "") -> None:
+    def note_types(
+        self, split: Split, batch: "pa.RecordBatch", seen: ColumnTypes, member: str = ""
+    ) -> None:
         name, part = split.part
         self.members[name].note_types(replace(split, part=part), batch, seen, member + name)
 

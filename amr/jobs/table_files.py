@@ -12,24 +12,19 @@ from amr.formats.rows import columns_like, resolve_column
 from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource
+from amr.formats.suffixes import FORMAT_OF_SUFFIX
 from amr.model.context import Context, Scope, entered
 from amr.model.errors import InputError
 from amr.model.stores import Chunk, Split
 
-_FORMATS = {
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "jsonl",
-    "parquet": "parquet",
-    "pq": "parquet",
-}
 _CHUNKS_SEARCHED = 512  # 64 MiB of JSON Lines.
 
 
 def format_of(file: InputFile) -> str:
     """Return "jsonl" or "parquet" if the file's suffix says so, and otherwise "csv"."""
     name = file.name.lower().removesuffix(f".{file.codec}")
-    return _FORMATS.get(name.rpartition(".")[2], "csv")
+    found = FORMAT_OF_SUFFIX.get(name.rpartition(".")[2], "csv")
+    return "csv" if found == "amr" else found
 
 
 class TableFiles(FileSource):

@@ -2,13 +2,11 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from functools import partial
-from typing import BinaryIO
 
 from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource
-from amr.formats.text.blocks import Span, can_cut, read_blocks, whole
+from amr.formats.text.blocks import Span, read_blocks, whole
 from amr.formats.text.source import LineSource
 from amr.model.stores import Chunk, Split
 
@@ -25,16 +23,19 @@ class LineFiles(LineSource):
         """Cut a third as many splits as usual: each task runs its own init methods and combiner."""
         return super().plan(split_bytes, -(-mappers // 3))
 
-    def recut(self, split: Split, split_bytes: int) -> list[Split]:
+    def _split_starts(self, span: Span, split_bytes: int) -> Iterator[int]:
         """Cut just after line feeds, so that no split starts after a CR inside a line."""
-        span: Span = split.part
-        if split.size_bytes <= split_bytes or not can_cut(span.file, self.encoding):
-            return [split]
-        starts, start = [], span.start
+        position = span.start + split_bytes
         with span.file.open() as file:
-            while (start := _line_start(file, start + split_bytes, span.end)) < span.end:
-                starts.append(start)
-        return span.splits(starts)
+            while position < span.end:
+                file.seek(position)
+                piece, feed, _ = file.read(_SEARCH_BYTES).partition(b"\n")
+                position += len(piece) + len(feed)
+                if feed and position < span.end:
+                    yield position
+                    position += split_bytes
+                elif not piece:
+                    return
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
         """Yield lists of lines."""
@@ -66,14 +67,3 @@ def after_last_feed(data: bytes) -> int:
 def split_lines(data: bytes) -> list[bytes]:
     """Return lines without their LF."""
     return data.removesuffix(b"\n").split(b"\n") if data else []
-
-
-def _line_start(file: BinaryIO, position: int, end: int) -> int:
-    if position >= end:
-        return end
-    file.seek(position)
-    for piece in iter(partial(file.read, _SEARCH_BYTES), b""):
-        if b"\n" in piece:
-            return position + piece.index(b"\n") + 1
-        position += len(piece)
-    return end

@@ -10,7 +10,7 @@ from amr.formats.storage.input_file import InputFile, look_ahead
 from amr.formats.storage.listing import list_files
 from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import split_size
-from amr.formats.text.blocks import Span, can_cut, read_blocks, whole
+from amr.formats.text.blocks import Span, read_blocks, whole
 from amr.formats.text.source import Text
 from amr.model.errors import InputError, UsageError
 from amr.model.stores import Chunk, Split, numbered
@@ -73,7 +73,7 @@ class HadoopInput(Text):
         for file in files:
             if file.name.endswith(_UNREADABLE):
                 raise InputError(f"amr cannot decompress {file.name}. Use gzip, bzip2 or zstd.")
-            if self._form.lines_per_map and not can_cut(file, self.encoding):
+            if self._form.lines_per_map and not self._can_cut(file):
                 raise InputError(f"NLineInputFormat cannot cut {file.name}. Give it a plain file.")
         return files
 

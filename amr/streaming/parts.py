@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from amr.formats.files import Files, Receipt
-from amr.formats.storage.folders import RemoteFolder
+from amr.formats.storage.output.remote import RemoteFolder
 from amr.formats.storage.paths import Path
 from amr.formats.text.parts import Verbatim
 from amr.model.columns import Pairs

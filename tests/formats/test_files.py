@@ -17,8 +17,8 @@ from amr.formats.csv.source import csv
 from amr.formats.files import Files
 from amr.formats.jsonl.source import jsonl
 from amr.formats.parquet.source import parquet
-from amr.formats.storage import folders
-from amr.formats.storage.folders import LocalFolder
+from amr.formats.storage.output import local
+from amr.formats.storage.output.local import LocalFolder
 from amr.formats.text.source import text
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError
@@ -316,14 +316,14 @@ def test_a_disk_that_fails_to_sync_gets_no_output(out, monkeypatch):
 
 def test_overwrite_on_a_disk_that_cannot_swap(out, monkeypatch):
     publish(Files(out), OLD, OLD)
-    monkeypatch.setattr(folders, "exchange", lambda *_: False)
+    monkeypatch.setattr(local, "exchange", lambda *_: False)
     publish(Files(out), NEW, overwrite=True)
     assert (records_of(text(out)), os.listdir(out.parent)) == (["new\t2"], ["out"])
 
 
 def test_a_failed_swap_puts_the_old_output_back(out, monkeypatch):
     publish(Files(out), OLD)
-    monkeypatch.setattr(folders, "exchange", lambda *_: False)
+    monkeypatch.setattr(local, "exchange", lambda *_: False)
     rename = os.rename
 
     def failing(source, target):

@@ -83,26 +83,26 @@ class _Table(NamedTuple):
     """Whether the header holds the names in `types=`."""
 
     def rank(self) -> tuple[bool, bool, bool, int]:
-        """Order the delimiters. Those that make every row fit, with no title, are all tied."""
-        lead = self.lead()
-        if lead == len(self.rows) and not self.titles:
+        """Return a score for the delimiter. All that make every row fit, with no title, tie."""
+        margin = self.margin()
+        if margin == len(self.rows) and not self.titles:
             return self.is_named, True, True, 0
-        return self.is_named, False, lead > 0 and self.has_plain_start(), lead
+        return self.is_named, False, margin > 0 and self.has_plain_start(), margin
 
-    def lead(self) -> int:
+    def margin(self) -> int:
         """Return how many more rows fit the width than do not."""
         return sum(1 if row.used <= self.width <= len(row.cells) else -1 for row in self.rows)
 
     def has_plain_start(self) -> bool:
-        """Whether the file starts with the delimiter, with comments or with a title set off."""
+        """Whether the first row has the delimiter, or is a comment or a title above a gap."""
         first = (self.titles or self.rows)[0]
         if first.cells[1:] or self.is_named:
             return True
         are_comments = len(first.cells[0]) > 1 and all(r.raw[:1] == b"#" for r in self.titles)
-        is_clean = self.lead() == len(self.rows)
-        return bool(self.titles) and is_clean and (are_comments or self.is_set_off())
+        is_clean = self.margin() == len(self.rows)
+        return bool(self.titles) and is_clean and (are_comments or self.is_after_blank())
 
-    def is_set_off(self) -> bool:
+    def is_after_blank(self) -> bool:
         """Whether an empty row lies above the header, and not between all rows."""
         return self.rows[0].after_blank and not all(row.after_blank for row in self.rows[1:2])
 
@@ -177,7 +177,7 @@ def _best_table(head: Head, delimiters: str, reading: Reading, name: str) -> _Ta
         table
         for table in tables
         if table.width > 1
-        and (not table.titles or table.is_named or (len(table.rows) > 1 and table.lead() > 0))
+        and (not table.titles or table.is_named or (len(table.rows) > 1 and table.margin() > 0))
         and (not is_one_column or table.has_plain_start())
         and (table is first or not table.rows[1:] or any(row.cells[1:] for row in table.rows[1:]))
     ]
@@ -256,7 +256,7 @@ def _named_row(rows: list[_Row], top: int, typed: tuple[str, ...]) -> int | None
     order: list[int] = [*below, *range(top)] if typed else []
     for index in order:
         cells = [cell.strip() for cell in rows[index].cells]
-        # One mistyped name could match a record by chance, so there it must match exactly.
+        # A single name could match a data row by chance, so there its letter case must match too.
         is_sure = index == top or len(typed) > 1 or typed[0] in cells
         if is_sure and wanted <= set(map(str.casefold, cells)):
             return index
@@ -265,7 +265,7 @@ def _named_row(rows: list[_Row], top: int, typed: tuple[str, ...]) -> int | None
 
 def _check_titles(table: _Table, name: str) -> None:
     """Refuse a title that may as well be a header that lacks some names, as R writes them."""
-    if not table.titles or table.is_named or table.is_set_off():
+    if not table.titles or table.is_named or table.is_after_blank():
         return
     for row in table.titles:
         names = sum(1 for cell in row.cells if cell.strip())
@@ -291,7 +291,7 @@ def _names(table: _Table, where: str, reading: Reading) -> list[str]:
         raise reading.encoding.refusal(where, error) from None
     except csv.Error:
         raise misplaced_quote(where) from None
-    # An empty last name is a column only if the user vouches for the header, or records use it.
+    # An empty last name is a column only if skip_lines= points at the header, or records use it.
     is_column = reading.skip_lines is not None or any(r.used > row.used for r in table.rows)
     if not (is_column and len(names) == row.used + 1):
         names = names[: max(row.used, 1)]

@@ -1,4 +1,9 @@
-"""CSV files, a dict for each row."""
+"""CSV files, a dict for each row.
+
+A quoted field may hold a line end, so the driver finds the cuts in one quick pass over the quotes
+(`dialect`). A worker finds the header and the delimiter in the file's head (`layout`), parses its
+split into columns of text a block at a time, and then applies `nulls` and `types` (`fields`).
+"""
 
 from __future__ import annotations
 
@@ -6,7 +11,7 @@ from collections.abc import Callable, Collection, Generator, Iterator, Mapping, 
 from contextlib import closing, suppress
 from decimal import Decimal
 from functools import partial
-from itertools import compress
+from itertools import compress, groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from amr.formats.csv import fields
@@ -14,11 +19,11 @@ from amr.formats.csv.layout import Head, Layout, Reading, head_of, layout_of, pl
 from amr.formats.declared import PLAIN_TYPES, Converter, SampledFiles, schema_of, unparsed
 from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.paths import Paths
-from amr.formats.storage.splitting import spread
-from amr.formats.text.blocks import Block, Span, can_cut, read_blocks, whole
+from amr.formats.text.blocks import Block, Span, read_blocks
 from amr.formats.text.decoding import Encoding
 from amr.formats.text.limits import BLOCK_BYTES
 from amr.formats.text.line_ends import count_lines
+from amr.formats.text.source import LineSource
 from amr.model.batches import Place, record_batch
 from amr.model.columns import Column, as_list, rows_of
 from amr.model.context import set_aside
@@ -37,41 +42,15 @@ class _Parsed(NamedTuple):
     lines: Callable[[], Sequence[int]]
 
 
-class Csv(SampledFiles):
+class Csv(LineSource, SampledFiles):
     """The source that `csv` returns."""
 
     takes_types = True
 
     def __init__(self, paths: Paths, reading: Reading, types: dict[str, Converter]) -> None:
-        super().__init__(paths)
+        super().__init__(paths, reading.encoding.name)
         self.reading = reading
         self.types = types
-
-    def cut(self, file: InputFile, split_bytes: int) -> list[Split]:
-        """Cut a file between records. Finding them takes one quick pass over its quotes."""
-        return self.recut(whole(file), split_bytes)
-
-    def recut(self, split: Split, split_bytes: int) -> list[Split]:
-        """Cut a run of records."""
-        span: Span = split.part
-        if split.size_bytes <= split_bytes or not self._can_cut(span.file):
-            return [split]
-        # Blocks end a little short of their size, so each split is made of several.
-        block_bytes = min(max(split_bytes // 8, 1), BLOCK_BYTES)
-        starts = [span.start]
-        for start in self._record_starts(span, block_bytes):
-            if (start - span.start) // split_bytes > (starts[-1] - span.start) // split_bytes:
-                starts.append(start)
-        return span.splits(starts[1:])
-
-    def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
-        """Return short runs of records from all over a split."""
-        span: Span = split.part
-        if split.size_bytes <= count * size_bytes or not self._can_cut(span.file):
-            return [split]
-        edges = [*self._record_starts(span, size_bytes), span.end]
-        chosen = spread(range(len(edges) - 1), count)
-        return [Span(span.file, edges[index], edges[index + 1]).split() for index in chosen]
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
         """Yield lists of dicts."""
@@ -103,7 +82,16 @@ class Csv(SampledFiles):
 
     def _can_cut(self, file: InputFile) -> bool:
         # The pass would download a remote file in the driver, before any work could start.
-        return file.is_local and can_cut(file, self.reading.encoding)
+        return file.is_local and super()._can_cut(file)
+
+    def _split_starts(self, span: Span, split_bytes: int) -> Iterator[int]:
+        # Blocks end a little short of their size, so each split is made of several.
+        starts = self._record_starts(span, min(max(split_bytes // 8, 1), BLOCK_BYTES))
+        by_split = groupby(starts, lambda start: (start - span.start) // split_bytes)
+        return (next(own) for number, own in by_split if number)
+
+    def _probe_edges(self, span: Span, size_bytes: int) -> list[int]:
+        return [*self._record_starts(span, size_bytes), span.end]
 
     def _record_starts(self, span: Span, block_bytes: int) -> Iterator[int]:
         layout = layout_of(head_of(span.file, self.reading), self.reading, span.file.name)

@@ -1,4 +1,9 @@
-"""Parquet files, a dict for each row. A split is a run of row groups."""
+"""Parquet files, a dict for each row.
+
+A split is a run of row groups, which are read in batches of about a megabyte. Folders such as
+`year=2024` may add columns. Files may differ in a column's type, so for `map_batches` each batch
+is widened to the types of a sample of the files.
+"""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ class SavedClass(NamedTuple):
         """Describe a class, in the worker that writes its instances."""
         return SavedClass(kind.__module__, kind.__qualname__, *definition_of(kind))
 
-    def namesake(self) -> type | None:
+    def callers_class(self) -> type | None:
         """Return the caller's class of this name."""
         is_script = _SCRIPT.fullmatch(self.module)
         modules = filter(_SCRIPT.fullmatch, list(sys.modules)[::-1]) if is_script else [self.module]
@@ -55,7 +55,7 @@ def resolved(classes: Sequence[SavedClass]) -> tuple[type, ...]:
     """Return a part's classes, in the driver. Those that share a name cannot be found by it."""
     names = [saved.name for saved in classes]
     return tuple(
-        (saved.namesake() if names.count(saved.name) == 1 else None)
+        (saved.callers_class() if names.count(saved.name) == 1 else None)
         or class_from(saved.token, saved.definition)
         for saved in classes
     )

@@ -1,4 +1,9 @@
-"""The fsspec file system behind a URL, which a worker opens exactly as the caller would."""
+"""The fsspec file system behind a URL, which a worker opens exactly as the caller would.
+
+fsspec keeps its registered classes and its options in globals, which a worker does not inherit. So
+a `Store` notes them in the driver and takes them along in its pickle. Each process then connects
+at its first use.
+"""
 
 import io
 import logging

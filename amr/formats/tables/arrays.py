@@ -29,7 +29,7 @@ _ONE_TYPE = "Emit values of one type, or emit them as text."
 
 def array_of(column: Column) -> pa.Array:
     """Return a column as an Arrow array, or raise `Unwritable`."""
-    if isinstance(column, list):  # Before a value that holds itself is flattened.
+    if isinstance(column, list):  # Refuse a value that contains itself: flattening would not end.
         deque(bounded_levels(column, _MOST_NESTING), maxlen=0)
     return _array(column)
 

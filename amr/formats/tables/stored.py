@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _NUMBER_CODES = {"int64": "q", "double": "d"}
 _TEXT, _BYTES = "large_string", "large_binary"
+_PLAIN_TYPES = (*_NUMBER_CODES, "bool", _TEXT, _BYTES)
 _MOST_FIELDS = 256
 _LEAST_ROWS = 64
 """A shorter list is quicker to pickle as it is."""
@@ -142,12 +143,7 @@ def pairs_in(block: Block) -> Iterator[tuple[object, object]]:
 def _buffers(array: pa.Array) -> Stored:
     import pyarrow as pa
 
-    if array.null_count == len(array) or str(array.type) not in (
-        *_NUMBER_CODES,
-        "bool",
-        _TEXT,
-        _BYTES,
-    ):
+    if array.null_count == len(array) or str(array.type) not in _PLAIN_TYPES:
         items: list[object] = array.to_pylist()
         return items
     # The copy starts at offset 0, and leaves behind the rest of an array that this is a slice of.

@@ -75,14 +75,9 @@ class Block:
         return lines, range(len(lines))
 
 
-def can_cut(file: InputFile, encoding: Encoding) -> bool:
-    """Return whether a file's lines can be read from the middle."""
-    return not encoding.transcoded and file.can_cut
-
-
 def whole(file: InputFile) -> Split:
     """Return the split that reads all of a file."""
-    return Split(Span(file, 0, file.size_bytes), file.size_bytes, file.name)
+    return Span(file, 0, file.size_bytes).split()
 
 
 def read_blocks(

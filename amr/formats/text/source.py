@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource, spread
-from amr.formats.text.blocks import Block, Span, can_cut, read_blocks, whole
+from amr.formats.text.blocks import Block, Span, read_blocks, whole
 from amr.formats.text.decoding import Encoding
 from amr.formats.text.line_ends import line_edges, with_line_feeds
 from amr.model.errors import UsageError
@@ -22,30 +22,42 @@ if TYPE_CHECKING:
 
 
 class LineSource(FileSource):
-    """Files in which every line end is a record end, so that any byte may start a split."""
+    """Files of lines. Any byte may start a split, unless a subclass says otherwise."""
 
     def __init__(self, paths: Paths, encoding: str) -> None:
         super().__init__(paths)
         self.encoding = Encoding.named(encoding)
 
     def cut(self, file: InputFile, split_bytes: int) -> list[Split]:
-        """Cut a file without reading it."""
+        """Cut a whole file."""
         return self.recut(whole(file), split_bytes)
 
     def recut(self, split: Split, split_bytes: int) -> list[Split]:
-        """Cut a span of a file without reading it."""
+        """Cut a span of a file."""
         span: Span = split.part
-        if split.size_bytes <= split_bytes or not can_cut(span.file, self.encoding):
+        if split.size_bytes <= split_bytes or not self._can_cut(span.file):
             return [split]
-        return span.splits(range(span.start + split_bytes, span.end, split_bytes))
+        return span.splits(self._split_starts(span, split_bytes))
 
     def probes(self, split: Split, count: int, size_bytes: int) -> list[Split]:
         """Return short spans from all over a split."""
         span: Span = split.part
-        if not can_cut(span.file, self.encoding) or split.size_bytes <= count * size_bytes:
+        if split.size_bytes <= count * size_bytes or not self._can_cut(span.file):
             return [split]
-        starts = spread(range(span.start, span.end - size_bytes + 1, size_bytes), count)
-        return [Span(span.file, start, start + size_bytes).split() for start in starts]
+        edges = self._probe_edges(span, size_bytes)
+        chosen = spread(range(len(edges) - 1), count)
+        return [Span(span.file, edges[index], edges[index + 1]).split() for index in chosen]
+
+    def _can_cut(self, file: InputFile) -> bool:
+        return not self.encoding.transcoded and file.can_cut
+
+    def _split_starts(self, span: Span, split_bytes: int) -> Iterable[int]:
+        """Return where each split but the first starts."""
+        return range(span.start + split_bytes, span.end, split_bytes)
+
+    def _probe_edges(self, span: Span, size_bytes: int) -> Sequence[int]:
+        """Return positions about `size_bytes` apart, at which a probe may start or end."""
+        return range(span.start, span.end + 1, size_bytes)
 
 
 class Text(LineSource):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import amr
-from amr.formats.storage.folders import RemoteFolder
+from amr.formats.storage.output.remote import RemoteFolder
 from amr.testing import InlineEngine
 from tests.support.stored import block_of, publish, records_of, saved
 
@@ -41,7 +41,7 @@ async def test_an_input_is_not_replaced_under_another_name(tmp_path, alias):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-@pytest.mark.parametrize("meeting", ["publish", "_rivals"])
+@pytest.mark.parametrize("meeting", ["publish", "_other_claims"])
 def test_of_runs_that_publish_at_once_one_has_the_folder(
     s3, bucket, monkeypatch, overwrite, meeting
 ):

@@ -14,7 +14,7 @@ def sync(path: str) -> None:
     """Wait until a file's content, or a folder's names, are on the disk."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
-    except PermissionError:  # A drop box can be written to and not opened.
+    except PermissionError:  # A folder may allow writing but not reading.
         return os.sync()
     try:
         os.fsync(descriptor)

@@ -1,0 +1,1 @@
+"""Output folders, which appear whole or not at all."""
