@@ -24,7 +24,7 @@ ATOMS = frozenset(
 """Types whose instances never change."""
 
 _all_atoms = ATOMS.issuperset
-_CONTAINERS = frozenset({list, set, dict, Counter})
+_CONTAINERS = frozenset({list, set, dict})
 _ITEM_BYTES = 32
 _CODE = (type, FunctionType, ModuleType)
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__new__")
@@ -44,6 +44,8 @@ def sized_copy(item: Any) -> tuple[Any, int]:
         parts = item
     elif kind is dict or kind is Counter:
         parts = item.values()
+    elif _is_numpys(kind) and not item.dtype.hasobject:
+        return item.copy("K"), 4 * _ITEM_BYTES + item.nbytes
     elif isinstance(item, Enum):
         return item, _ITEM_BYTES
     elif is_plain_dataclass(kind):
@@ -61,12 +63,18 @@ def sized_copy(item: Any) -> tuple[Any, int]:
             return item.copy(), size_bytes
         if isinstance(item, tuple):
             return item, size_bytes
+        if kind is Counter:  # Its own `copy` is written in Python.
+            dict.update(copied := dict.__new__(kind), item)
+            return copied, size_bytes
         copied = object.__new__(kind)
         vars(copied).update(vars(item))
         return copied, size_bytes
     if kind is tuple:
-        copies, sizes = zip(*map(sized_copy, item), strict=True)
-        return copies, sum(sizes, _ITEM_BYTES)
+        copies, size_bytes = [], _ITEM_BYTES
+        for copied, part_bytes in map(sized_copy, item):
+            copies.append(copied)
+            size_bytes += part_bytes
+        return tuple(copies), size_bytes
     try:
         pickled = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
         return pickle.loads(pickled), len(pickled)
@@ -83,6 +91,13 @@ def is_plain_dataclass(kind: type) -> bool:
         and not any(vars(base).get("__slots__") for base in kind.__mro__)
         and all(getattr(kind, hook, None) is getattr(object, hook, None) for hook in _PICKLE_HOOKS)
     )
+
+
+@lru_cache(maxsize=256)
+def _is_numpys(kind: type) -> bool:
+    """Whether this is NumPy's own array or one of its numbers. The driver may not have NumPy."""
+    numpy = sys.modules.get("numpy") if kind.__module__ == "numpy" else None
+    return numpy is not None and (kind is numpy.ndarray or issubclass(kind, numpy.number))
 
 
 def is_named_tuple(kind: type) -> bool:

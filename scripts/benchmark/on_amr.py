@@ -28,6 +28,17 @@ def _readings(batch: Any) -> tuple[Any, Any]:
     return batch["key"], batch["value"]
 
 
+def _medians(batch: Any) -> tuple[Any, Any]:
+    """Sort all groups at once, as numbers that hold the group above the value."""
+    import numpy as np
+
+    values = batch["values"].flatten().to_numpy()
+    sizes = batch["values"].value_lengths().to_numpy()
+    floors = np.arange(len(sizes)) * (np.ptp(values) + 1)
+    ordered = np.sort(values + np.repeat(floors, sizes))
+    return batch["key"], ordered[np.cumsum(sizes) - 1 - sizes // 2] - floors
+
+
 def _lines(batch: Any) -> tuple[Any, None]:
     return batch["line"], None
 
@@ -44,7 +55,7 @@ def _batch_job(case: Case) -> amr.Job:
             return amr.Job(read=floats, map_batches=_readings, reduce=amr.Mean())
         case "median":
             integers = partial(read, types={"value": int})
-            return amr.Job(read=integers, map_batches=_readings, reduce=f.median)
+            return amr.Job(read=integers, map_batches=_readings, reduce_batches=_medians)
     return amr.Job(map_batches=_lines)
 
 

@@ -1,19 +1,22 @@
-"""Dates, durations, decimals and enum members as plain numbers or text, and back, exactly."""
+"""Times, decimals, enum members, counters and NumPy's values as one array, and back, exactly."""
 
+from collections import Counter, deque
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from itertools import repeat
-from operator import attrgetter, methodcaller, sub
+from operator import attrgetter, countOf, methodcaller, sub
 from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from amr.records.arrays import TEXT, Array
+from amr.records.arrays import BINARY, TEXT, Array, binary_from, used_bytes
+from amr.records.pickling import pack, unpack
 
 _arguments_of = methodcaller("__getinitargs__")
+_layout_of = attrgetter("dtype", "dtype.metadata", "shape", "strides")
 
 
 class Coding(NamedTuple):
@@ -22,6 +25,9 @@ class Coding(NamedTuple):
     kind: Any
     zone: tuple[Any, ...] = ()
     """The arguments of a `timezone`. Zones themselves compare equal whatever their names."""
+    dtype: str = ""
+    """For NumPy's arrays and numbers, which are kept as their bytes."""
+    shape: tuple[int, ...] = ()
 
     @staticmethod
     def of(kind: type, zone: Any) -> "Coding":
@@ -40,6 +46,8 @@ def coded(items: list[Any], kind: type) -> tuple[Coding, Array] | None:
         return Coding(kind), pa.array(list(map(date.toordinal, items)), pa.int64())
     if kind is Decimal:
         return Coding(kind), pa.array(list(map(str, items)), TEXT)
+    if kind is Counter:  # Pickled as itself, it runs Python code at both ends.
+        return Coding(kind), pa.array(list(map(pack, map(dict, items))), BINARY)
     if kind is timedelta:
         try:
             return Coding(kind), _microseconds(items)
@@ -51,17 +59,42 @@ def coded(items: list[Any], kind: type) -> tuple[Coding, Array] | None:
         numbers = {id(member): number for number, member in enumerate(kind)}
         array = pa.array(list(map(numbers.get, map(id, items))), pa.int64())
         return None if array.null_count else (Coding(kind), array)  # Flags may be combined.
+    if kind is np.ndarray or (issubclass(kind, np.generic) and kind.__module__ == "numpy"):
+        return _numpy_bytes(items, kind)
     return None
 
 
 def decoded(coding: Coding, array: Array) -> list[Any]:
     """Undo `coded`."""
     kind = coding.kind
+    if coding.dtype:
+        rows = used_bytes(array).view(coding.dtype).reshape(len(array), *coding.shape)
+        return list(map(np.ndarray.copy, rows) if coding.shape else rows)
+    if kind is Counter:
+        counters: list[Any] = list(map(dict.__new__, repeat(kind, len(array))))
+        deque(map(dict.update, counters, map(unpack, array.to_pylist())), maxlen=0)
+        return counters
     if kind in (datetime, timedelta):
         spans: list[Any] = array.to_numpy().view("m8[us]").tolist()
         return spans if kind is timedelta else list(map(coding.first.__add__, spans))
     make = date.fromordinal if kind is date else kind if kind is Decimal else list(kind).__getitem__
     return list(map(make, array.to_pylist()))
+
+
+def _numpy_bytes(items: list[Any], kind: type) -> tuple[Coding, Array] | None:
+    first = items[0]
+    if first.dtype.kind not in "biufc" or not first.dtype.isnative or first.dtype.metadata:
+        return None
+    if kind is np.ndarray and not (
+        first.ndim
+        and first.size
+        and first.flags.c_contiguous
+        and countOf(map(_layout_of, items), _layout_of(first)) == len(items)
+    ):
+        return None
+    data = np.array(items, first.dtype).reshape(-1).view(np.uint8)
+    coding = Coding(kind, dtype=first.dtype.char, shape=first.shape)
+    return coding, binary_from(np.full(len(items), first.nbytes), data)
 
 
 def _microseconds(spans: list[timedelta]) -> Array:
