@@ -44,7 +44,7 @@ class Report(Mapping[str, Any], Viewable):
 
     @property
     def summary(self) -> str:
-        """Two or three sentences that name the bottleneck and the option to try."""
+        """A few sentences that name the bottleneck and the option to try."""
         return summarize(upgraded(self))
 
     def to_dict(self) -> dict[str, Any]:

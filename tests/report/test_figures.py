@@ -87,7 +87,7 @@ def test_the_bottleneck_is_named(run, bottleneck, words):
         (wordcount, {}, "more cores", "map_batches"),
         (Job(reduce=divmod), {"network": "100kB/s", "combine": "off"}, "a combiner", "combine="),
         (wordcount, {"network": "100kB/s"}, 'combine="node"', "aggregator"),
-        (sort, {"reduce_s": 5.0, "partition": "range"}, "the mean load", "balanced"),
+        (sort, {"reduce_s": 5.0, "partition": "range"}, "times the mean", "balanced"),
     ],
 )
 def test_advice_fits_the_job(job, run, advised, not_advised):

@@ -69,6 +69,8 @@ def stage_charts(stage: Fields, began_s: float = 0.0) -> list[Chart]:
     caption = "Each host has a line of boxes for each core, and a box is one attempt. "
     if any(attempt["blocked_seconds"] for attempt in stage["attempts"]):
         caption += "Its waits for the network are summed and drawn at its end. "
+    if stage["clock"] == "real":
+        caption += "The time that the engine took to start is left out. "
     if stage["reducers"]:
         caption += (
             "Below, each reducer receives from the first offer of a segment to the last arrival. "

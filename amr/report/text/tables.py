@@ -7,6 +7,7 @@ from amr.model.settings.units import format_size
 from amr.report.measurements import COUNTERS
 from amr.report.plain import format_seconds, key_label, printable
 from amr.report.shape import Fields
+from amr.report.skew import times_the_mean
 from amr.report.text.summary import describe_setting, summarize
 
 _WIDTH = 88
@@ -60,11 +61,14 @@ def report_text(report: Fields) -> str:
 
 def time_rows(report: Fields) -> Rows:
     """Return the phases and their times, under a header."""
-    return [["phase", "time"]] + [
+    rows = [["phase", f"{report['clock']} clock"]] + [
         [name, format_seconds(seconds)]
         for name in ("total", "map", "shuffle", "sort", "reduce", "shuffle_bound")
         if (seconds := report["seconds"][name]) is not None
     ]
+    if report["clock"] == "virtual":
+        rows.append(["wall (this machine)", format_seconds(report["seconds"]["wall"])])
+    return rows
 
 
 def counter_rows(report: Fields) -> Rows:
@@ -99,8 +103,10 @@ def _reducer_table(stage: Fields) -> str:
     loads, skew = stage["reducers"], stage["skew"]
     if not loads:
         return ""
-    busiest = sorted(range(len(loads)), key=lambda n: -loads[n]["records"])[:_MOST_REDUCERS]
-    most = max(1, loads[busiest[0]]["records"])
+    columns = ([load[name] for load in loads] for name in ("records", "wire_bytes", "cpu_seconds"))
+    ratios = list(map(max, *map(times_the_mean, columns)))
+    busiest = sorted(range(len(loads)), key=lambda n: -ratios[n])[:_MOST_REDUCERS]
+    most = max(1, *(load["records"] for load in loads))
     rows = [["reducer", "emitted", "received", "groups", "wire", "CPU", ""]] + [
         [
             str(number),
@@ -116,5 +122,6 @@ def _reducer_table(stage: Fields) -> str:
     return (
         f"{table(rows, left=(0, 6))}\n{cut}"
         f"imbalance {skew['imbalance']:.2f} (floor {skew['floor']:.2f}); before combining "
-        f"{skew['imbalance_before_combine']:.2f} (floor {skew['floor_before_combine']:.2f})"
+        f"{skew['imbalance_before_combine']:.2f} (floor {skew['floor_before_combine']:.2f})\n"
+        f"imbalance in bytes {skew['imbalance_bytes']:.2f}, in CPU time {skew['imbalance_cpu']:.2f}"
     )
