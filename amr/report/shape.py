@@ -4,6 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from amr.model.errors import AmrError
+from amr.model.settings.cluster import Cluster
+from amr.model.settings.network import Network
 from amr.report.measurements import COUNTERS
 
 FORMAT = 2
@@ -86,6 +89,17 @@ def first_flaw(report: Fields) -> str | None:
     for part in (report, *report["stages"]):
         if flaw := _flaw(list(part.get("links", {}).values()), [_LINK], "report.links"):
             return flaw
+        try:
+            for name, kind in (("cluster", Cluster), ("network", Network)):
+                if (arguments := part["options"].get(name)) is not None:
+                    kind(**arguments)
+        except (AmrError, TypeError):
+            return f"report.options.{name} cannot be {arguments!r:.40}"
+    for stage in report["stages"]:
+        reducers = stage["options"]["reducers"]
+        by_reducer = [stage["reducers"], stage["timing"].get("receiving", stage["reducers"])]
+        if any(len(items) != reducers for items in (*by_reducer, *stage["traffic"])):
+            return f"a stage's figures are not those of its {reducers} reducers"
     return None if report["stages"] else "report.stages is empty"
 
 

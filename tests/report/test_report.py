@@ -77,8 +77,16 @@ def test_to_dict_is_a_copy():
         ('{"format": 3}', "has report format 3"),
         ('{"format": 1}', "report.options is missing"),
         (report_of(measured()).to_json().replace("300000", '"x"'), r"traffic\[0\]\[0\] cannot be"),
+        (
+            report_of(measured()).to_json().replace('"reducers": 2', '"reducers": 3'),
+            "its 3 reducers",
+        ),
+        (
+            report_of(measured()).to_json().replace('"cluster": null', '"cluster": {}'),
+            "cluster cannot",
+        ),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_file_gets_a_clear_error(tmp_path, text, words):
     if text is not None:

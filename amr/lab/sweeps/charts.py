@@ -16,7 +16,18 @@ from amr.lab.sweeps.labels import describe, label
 from amr.model.settings.units import format_size
 from amr.report.format_1 import upgraded
 from amr.report.html.charts import load_bars, tooltip_bars
-from amr.report.html.drawing import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, WIDTH
+from amr.report.html.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PURPLE,
+    RED,
+    SKY,
+    WIDTH,
+    legend_entries,
+)
 from amr.report.html.svg import Box, add_tooltips
 from amr.report.plain import format_seconds, printable, shorten
 from amr.report.skew import SKEWED
@@ -171,11 +182,7 @@ def _grid(panels: int, columns: int, row_inches: float, sharey: bool) -> tuple[F
 
 
 def _legend(figure: Figure, grid: Sequence[Axes]) -> None:
-    handles = {}
-    for axes in grid:
-        shown, names = axes.get_legend_handles_labels()
-        handles |= dict(zip(names, shown, strict=True))
-    if handles:
+    if handles := legend_entries(grid):
         names = [shorten(name, _LETTERS_ACROSS - 10) for name in handles]
         columns = max(1, _LETTERS_ACROSS // (max(map(len, names)) + 6))
         figure.legend(handles.values(), names, loc="outside upper center", ncols=columns)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import matplotlib.style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
@@ -75,6 +76,12 @@ def label_rows(axes: Axes, names: Sequence[str], inches: float, first: Iterable[
     axes.set_yticks(rows, [names[row] for row in rows], fontsize=9)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0 if len(rows) == len(names) else 3)
+
+
+def legend_entries(panels: Iterable[Axes]) -> dict[str, Artist]:
+    """Return one mark for each name that any of the panels uses."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in panels)
+    return {name: mark for panel in pairs for mark, name in panel}
 
 
 def time_axis(axes: Axes, stage: Fields) -> None:

@@ -67,7 +67,8 @@ def _bytes_by_slot(
     """Add up rates, each of which holds from its time until the next, between the edges."""
     times_s, rates = np.array(steps or [(0, 0)], float).T
     times_s = np.append(times_s, max(times_s[-1], edges_s[-1]))
-    return np.diff(np.interp(edges_s, times_s, np.append(0, np.cumsum(rates * np.diff(times_s)))))
+    totals = np.append(0, np.cumsum(rates * np.diff(times_s)))
+    return np.asarray(np.diff(np.interp(edges_s, times_s, totals)), np.float64)
 
 
 def _draw_rows(

@@ -10,7 +10,15 @@ from matplotlib.figure import Figure
 
 from amr.model.settings.units import format_size
 from amr.report.html import drawing
-from amr.report.html.drawing import INK, MOST_SHAPES, WIDTH, label_rows, spaced, time_axis
+from amr.report.html.drawing import (
+    INK,
+    MOST_SHAPES,
+    WIDTH,
+    label_rows,
+    legend_entries,
+    spaced,
+    time_axis,
+)
 from amr.report.html.svg import Box, add_tooltips
 from amr.report.plain import format_seconds, key_label, printable
 from amr.report.shape import Fields
@@ -53,12 +61,9 @@ def timeline(stage: Fields, hosts: Sequence[HostTracks], with_reducers: bool = T
     if reducers:
         _draw_reducers(panels[1], stage, heights[1])
     time_axis(panels[-1], stage)
-    legend = {}
     for axes in panels:
         axes.grid(axis="x")
-        handles, names = axes.get_legend_handles_labels()
-        legend |= dict(zip(names, handles, strict=True))
-    if legend:
+    if legend := legend_entries(panels):
         figure.legend(legend.values(), legend, loc="outside upper right", ncols=4)
     return figure
 
@@ -118,9 +123,8 @@ def _draw_hosts(axes: Axes, stage: Fields, hosts: Sequence[HostTracks], inches: 
     rows = {host.name: row for row, host in enumerate(hosts)}
     if losses := [loss for loss in stage["lost_workers"] if loss["worker"] in rows]:
         places = [(loss["time"], rows[loss["worker"]]) for loss in losses]
-        axes.scatter(
-            *zip(*places, strict=True), marker="X", s=80, c=INK, ec="white", label="worker lost"
-        )
+        times_s, lost_rows = zip(*places, strict=True)
+        axes.scatter(times_s, lost_rows, marker="X", s=80, c=INK, ec="white", label="worker lost")
         texts = (printable(loss["reason"]) for loss in losses)
         add_tooltips(axes, zip((Box.at(*place) for place in places), texts, strict=True))
 

@@ -57,7 +57,11 @@ def for_network(stage: Fields) -> Iterator[str]:
     elif not cluster:
         yield f"Each mapper adds a link: try mappers={2 * options['mappers']}"
     # More hosts spare a link only of bytes that a combiner on each host would not have removed.
-    if cluster and cluster["hosts"] == options["reducers"] and not stage["counters"]["combine_input_records"]:
+    if (
+        cluster
+        and cluster["hosts"] == options["reducers"]
+        and not stage["counters"]["combine_input_records"]
+    ):
         more = 2 * cluster["hosts"]
         yield f"Each host adds a link: try a cluster with hosts={more} and reducers={more}"
     yield "Try a faster network"
