@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from amr import testing as testing
     from amr.cluster.transfer_times import transfer_times as transfer_times
     from amr.engine.base import Run as Run
+    from amr.engine.events import Progress as Progress
+    from amr.engine.events import TaskCommitted as TaskCommitted
+    from amr.engine.events import TaskFailed as TaskFailed
+    from amr.engine.events import TaskStarted as TaskStarted
     from amr.engine.result import Result as Result
     from amr.executors.processes.engine import Engine as Engine
     from amr.executors.processes.single_run import run as run
@@ -50,10 +54,6 @@ if TYPE_CHECKING:
     from amr.model.errors import TaskError as TaskError
     from amr.model.errors import UsageError as UsageError
     from amr.model.errors import WorkerLost as WorkerLost
-    from amr.model.events import Progress as Progress
-    from amr.model.events import TaskCommitted as TaskCommitted
-    from amr.model.events import TaskFailed as TaskFailed
-    from amr.model.events import TaskStarted as TaskStarted
     from amr.model.job import Job as Job
     from amr.model.job import Mapper as Mapper
     from amr.model.job import Reducer as Reducer
@@ -87,7 +87,7 @@ else:
         "model.context": "context counter",
         "model.errors": "AmrError CombinerError InputError OutputError "
         "TaskError UsageError WorkerLost",
-        "model.events": "Progress TaskCommitted TaskFailed TaskStarted",
+        "engine.events": "Progress TaskCommitted TaskFailed TaskStarted",
         "model.job": "Job Mapper Reducer",
         "model.settings.cluster": "Cluster Costs",
         "model.settings.network": "Network",

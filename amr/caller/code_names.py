@@ -1,5 +1,6 @@
 """The names that a function uses, read from its bytecode."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from opcode import opmap
@@ -55,3 +56,11 @@ def names_in(code: CodeType) -> Names:
             for kind, inner in vars(names_in(constant)).items():
                 vars(names)[kind] |= inner
     return names
+
+
+def with_nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield some code, and that of every function, class and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from with_nested(constant)

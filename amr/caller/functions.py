@@ -63,7 +63,7 @@ def holds_one_result(item: object) -> bool:
     return type(item.__wrapped__) is FunctionType and not signature(item.__wrapped__).parameters
 
 
-def primed(function: Callable[[], object], result: object) -> object:
+def cached_with(function: Callable[[], object], result: object) -> object:
     """Return a cached function that holds this result, until its cache is cleared."""
     held = [result]
     cached = cache(wraps(function)(lambda: held.pop() if held else function()))

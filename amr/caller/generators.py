@@ -45,7 +45,7 @@ def is_generator(item: object) -> TypeGuard[Generator]:
 
 
 def global_names() -> list[str]:
-    """Return the names of the loaded generators behind `random.random` and NumPy's like of it."""
+    """Return the names of the loaded generators behind `random.random` and `numpy.random`."""
     pairs = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
     return [f"{module}:{name}" for module, name in pairs if hasattr(sys.modules.get(module), name)]
 
@@ -84,7 +84,7 @@ def _drawing(task: str, stream: Stream) -> Iterator[None]:
     before = _state(generator)
     own_seed = blake2b(task.encode(), key=seed, digest_size=16).digest()
     _seed(generator, own_seed)
-    # Whether the first number is still to come tells as much as the whole state, and far sooner.
+    # To see later if the task drew, remember the first number. Comparing whole states is slower.
     if draw := getattr(generator, "random", None) if unseen_name else None:
         first = draw()
         _seed(generator, own_seed)

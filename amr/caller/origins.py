@@ -1,4 +1,8 @@
-"""Where a module comes from, which decides how much of it travels with a job."""
+"""Where a module comes from, which decides how much of it travels with a job.
+
+One that a worker could not import is a script. Of the rest, those in the standard library or in a
+folder of installed packages are installed, and all others are the user's own. See `Origin`.
+"""
 
 import os
 import sys
@@ -47,7 +51,7 @@ def origin_of(module: ModuleType | None) -> Origin:
 
 
 def module_of(function: FunctionType) -> ModuleType | None:
-    """Return the module whose globals a function uses. Decorators falsify `__module__`."""
+    """Return the module whose globals a function uses. Decorators overwrite `__module__`."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
     return module if getattr(module, "__dict__", None) is function.__globals__ else None
 
@@ -123,7 +127,7 @@ def own_stamps() -> Stamps:
     """Return the stamp of each module of the user's that this process has imported."""
     stamps = {}
     for name, module in sys.modules.copy().items():
-        # Of a subclass nothing is asked: a lazy module would load itself.
+        # Subclasses are skipped: reading an attribute of a lazy module would load it.
         path = vars(module).get("__file__") if type(module) is ModuleType else None
         if path and not _is_installed_file(path, name) and worker_can_import(module):
             with suppress(OSError):

@@ -40,8 +40,8 @@ for _operation in _OPERATIONS.split():
 
 
 @contextmanager
-def insisting() -> Iterator[None]:
-    """Raise a refusal that the block swallowed, in an `except` or as a bad record."""
+def raising_refusals() -> Iterator[None]:
+    """Raise a refusal again if the block hid it, in an `except` or as a skipped record."""
     _used.clear()
     yield
     if _used:

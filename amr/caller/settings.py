@@ -1,4 +1,8 @@
-"""The settings of the whole interpreter that change what code computes or raises."""
+"""The settings of the whole interpreter that change what code computes or raises.
+
+The driver notes them with `Settings.here`. A worker adopts the environment before it imports the
+user's modules, which may read it as they load, and all else afterwards.
+"""
 
 import os
 import re
@@ -108,7 +112,7 @@ class Settings(NamedTuple):
         if "TZ" in wanted:
             undo.callback(time.tzset)
         for name, value in wanted.items():
-            undo.callback(_set_variable, name, os.environ.get(name))
+            undo.callback(set_variable, name, os.environ.get(name))
             os.environ[name] = value
         if "TZ" in wanted:
             time.tzset()
@@ -127,7 +131,8 @@ def _pandas_options(names: Collection[str]) -> dict[str, object]:
     return options
 
 
-def _set_variable(name: str, value: str | None) -> None:
+def set_variable(name: str, value: str | None) -> None:
+    """Set an environment variable or, with None, remove it."""
     if value is None:
         os.environ.pop(name, None)
     else:
@@ -147,7 +152,7 @@ def _name(category: type) -> tuple[str, str]:
 
 
 class _ByName(type):
-    """The class of a warning's category that is known by its name alone."""
+    """Makes a stand-in for a warning category that is not imported here. It matches by name."""
 
     def __subclasscheck__(cls, other: type) -> bool:
         return _name(cls) in map(_name, other.__mro__)

@@ -28,9 +28,9 @@ from amr.caller.functions import (
     Cell,
     Reduction,
     Script,
+    cached_with,
     holds_one_result,
     on_module,
-    primed,
     stand_in_for,
 )
 from amr.caller.origins import (
@@ -89,7 +89,7 @@ class _Ending(NamedTuple):
 
 
 def pack(job: object, state: CallerState, threads: int, new_pickler: NewPickler) -> bytes:
-    """Pickle a job, and fill in its `state`. A worker's libraries may start so many `threads`."""
+    """Pickle a job, and fill in its `state`. `threads` limits a worker's numeric libraries."""
     shipment = _packed(job, state, new_pickler)
     settings = Settings.here(shipment.names, threads)
     header = pickle.dumps((own_stamps(), settings, Messages.here(), Measured.here()))
@@ -149,7 +149,7 @@ class _Packer:
         self._cells: dict[int, Cell] = {}
         self._generators: dict[int, generators.Generator] = {}
         self._scripts: dict[str, Script] = {}
-        self._primed: set[int] = set()
+        self._cached_seen: set[int] = set()
         self._kept: list[Place] = []
         self._names = _singletons()
         """For each object that goes by its name and not as a copy, that name."""
@@ -160,7 +160,7 @@ class _Packer:
         stream, reach = io.BytesIO(), self._reach
         if state:
             state.streams = []
-        with self._new_pickler(stream, self._meet) as pickler:
+        with self._new_pickler(stream, self._visit) as pickler:
             pickler.dump(job)
             self._is_past_job = True
             for wanted in reach.changes():
@@ -169,7 +169,7 @@ class _Packer:
                     pickler.dump(change)
             for named in reach.named_objects:
                 if generators.is_generator(owner := getattr(named, "__self__", None)):
-                    self._meet(owner)
+                    self._visit(owner)
             left = {place for kept in self._kept for place in reach.made_on_demand(kept)}
             streams = generators.streams_of([*self._generators.values()]) if state else []
             classes = dict(pickler.classes)
@@ -181,16 +181,16 @@ class _Packer:
             state.streams = streams
         return _Shipment(stream.getbuffer(), classes, reach.names | reach.packages)
 
-    def _meet(self, item: object) -> Reduction | None:
+    def _visit(self, item: object) -> Reduction | None:
         """Take note of an object on its way into the pickle, and reduce it if it is special."""
         kind = type(item)
         if kind in self._plain and id(item) not in self._names:
             return None
-        if isinstance(item, _lru_cache_wrapper) and id(item) not in self._primed:
-            self._primed.add(id(item))  # Its result may lead back to it.
+        if isinstance(item, _lru_cache_wrapper) and id(item) not in self._cached_seen:
+            self._cached_seen.add(id(item))  # Its result may lead back to it.
             is_users = origin_of(home_of(item)) is not Origin.INSTALLED
             if is_users and holds_one_result(item) and self._failure(item()) is None:
-                return primed, (item.__wrapped__, item())
+                return cached_with, (item.__wrapped__, item())
         if generators.is_generator(item):
             self._generators[id(item)] = item
         elif issubclass(kind, FunctionType | type | ModuleType | _lru_cache_wrapper):
@@ -203,7 +203,9 @@ class _Packer:
                     script = Script(home.__name__, vars(home).get("__file__"), {})
                     name = getattr(item, "__qualname__", "")
                     self._scripts.setdefault(script.name, script).definitions[name] = item
-                elif origin is Origin.OWN and not isinstance(item, type) and self._stays(item):
+                elif (
+                    origin is Origin.OWN and not isinstance(item, type) and self._is_imported(item)
+                ):
                     self._reach.see_wrapper(item)
                     return None
         elif not (
@@ -216,7 +218,7 @@ class _Packer:
             self._plain.add(kind)
         return self._reduce(item)
 
-    def _stays(self, function: object) -> bool:
+    def _is_imported(self, function: object) -> bool:
         """Whether a worker is to use its own import of a function that has a name."""
         if not isinstance(function, FunctionType):
             return True
@@ -265,7 +267,7 @@ class _Packer:
         return on_module(function, module, self._cells)
 
     def _failure(self, value: object) -> Exception | None:
-        """Return why a value cannot be pickled. Named functions in it answer for themselves."""
+        """Return why a value cannot be pickled. Named functions in it are checked on their own."""
 
         def reduce(item: object) -> Reduction | None:
             return None if item is not value and _can_go_by_name(item) else self._reduce(item)
@@ -325,7 +327,7 @@ def _singletons() -> dict[int, str]:
 
 
 def _is_file(kind: type) -> bool:
-    """These can be pickled, but only with their whole contents."""
+    """Pickling an open file or a memory map would copy all that it holds."""
     return kind is io.TextIOWrapper or kind.__name__ == "memmap"
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from amr.caller.feedback.messages import flush_printed
 from amr.caller.generators import Stream, drawing_for
-from amr.caller.refusal import insisting
+from amr.caller.refusal import raising_refusals
 
 
 class CallerState:
@@ -33,7 +33,7 @@ class CallerState:
             if self.report_coverage:
                 stack.callback(self.report_coverage)
             stack.callback(flush_printed)
-            stack.enter_context(insisting())
+            stack.enter_context(raising_refusals())
             stack.enter_context(decimal.localcontext(self._decimals))
             stack.enter_context(numpy.errstate(**self._float_errors))
             stack.enter_context(numpy.printoptions(**self._printing))

@@ -4,11 +4,10 @@ import gc
 import sys
 from collections.abc import Sequence
 
-from amr.cli.ending import exit_status
+from amr.cli.ending import ASK_FOR_HELP, exit_status
 from amr.cli.workspace import workspace
 
 _RUN_JOBS = ("run", "compare", "streaming", "mrjob")
-ASK_FOR_HELP = {"--help", "-h", "-help", "-info"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

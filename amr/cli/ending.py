@@ -12,6 +12,7 @@ from functools import reduce
 from amr.model.errors import AmrError, UsageError
 from amr.model.urls import scrubbed, shown
 
+ASK_FOR_HELP = {"--help", "-h", "-help", "-info"}
 _CLEAN_UP_S = 2
 # The library's messages show the fix in Python. These say how it is typed here.
 _HINTS = {

@@ -1,4 +1,9 @@
-"""The options of a run as flags. They are made from `Options`, which also checks their values."""
+"""The options of a run as flags.
+
+Each field of `Options` becomes a flag, with its docstring as the help. Networks, clusters and
+outputs get a flag for each of their arguments. Every flag is parsed as text, and `options_of` turns
+the texts into values, which `Options` then checks.
+"""
 
 import ast
 import inspect
@@ -80,7 +85,7 @@ _GROUPS = (
 )
 
 
-def _flags(names: Sequence[str]) -> Any:
+def _flags(names: Sequence[str]) -> object:
     """Return a dataclass that cyclopts turns into flags. A flag that is left out is None."""
     declared = []
     for name in names:
@@ -109,7 +114,7 @@ ReportFile = Annotated[
 ]
 
 
-def call(app: App, words: Sequence[str]) -> Any:
+def call(app: App, words: Sequence[str]) -> object:
     """Parse words and call the command that they name."""
     try:
         command, bound, _ = app.parse_args(list(words), print_error=False, exit_on_error=False)
@@ -125,13 +130,13 @@ def parse_flags(argv: Sequence[str]) -> tuple[dict[str, Any], str | None]:
     app = App(name="amr", help_flags=(), version_flags=())
 
     @app.default
-    def parse(*, flags: RunFlags = None, report: ReportFile = None) -> Any:
+    def parse(*, flags: RunFlags = None, report: ReportFile = None) -> object:
         return options_of(flags), report
 
-    return call(app, argv)  # type: ignore[no-any-return]
+    return call(app, argv)  # type: ignore[return-value]
 
 
-def options_of(flags: Any, vary: bool = False) -> dict[str, Any]:
+def options_of(flags: object, vary: bool = False) -> dict[str, Any]:
     """Return the options that were given. With `vary`, commas separate the values of a list."""
     given = {name: v for name, v in (vars(flags) if flags else {}).items() if v is not None}
     choices = {}
@@ -235,7 +240,7 @@ def _fault(text: str) -> Kill:
     return Kill(worker, at=time) if at else Kill(*text.split(":", 1))
 
 
-def _exception(name: str) -> Any:
+def _exception(name: str) -> object:
     try:
         return pkgutil.resolve_name(name if "." in name or ":" in name else f"builtins:{name}")
     except (ImportError, AttributeError, ValueError):

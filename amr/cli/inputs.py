@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from amr.cli.workspace import Workspace
 from amr.model.errors import AmrError, UsageError, writing_to
@@ -29,7 +28,7 @@ class _Location:
 
 
 @contextmanager
-def opened_input(names: Sequence[str], space: Workspace, vary: bool = False) -> Iterator[Any]:
+def opened_input(names: Sequence[str], space: Workspace, vary: bool = False) -> Iterator[object]:
     """Yield the paths for a job's `read`. Pipes are saved, as a retry must read again."""
     if not names:
         raise UsageError(

@@ -4,10 +4,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
-from amr.model.events import Event, Progress
+from amr.engine.events import Event, Progress
 from amr.model.settings.units import format_size
+
+if TYPE_CHECKING:
+    from rich import progress
 
 _REDRAW_S = 0.1
 
@@ -53,7 +56,7 @@ def runs_bar() -> Iterator[Callable[[int, int], None] | None]:
         )
 
 
-def _bars() -> Any:
+def _bars() -> "progress.Progress":
     from rich import progress
     from rich.console import Console
 

@@ -1,9 +1,8 @@
 """Runs one job for a command: progress, pairs, the report and the summary."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 from amr.cli.ending import say
 from amr.cli.printing import Printed, output_for
@@ -11,6 +10,7 @@ from amr.cli.progress import run_bar
 from amr.cli.targets import check_target, write
 from amr.cli.workspace import workspace
 from amr.engine.base import BaseEngine
+from amr.engine.events import Event
 from amr.engine.result import Result
 from amr.engine.threads import block_on
 from amr.model.job import Job
@@ -27,8 +27,8 @@ _FORMS = {".html": "html", ".htm": "html", ".trace.json": "trace"}
 
 def run_and_report(
     job: Job,
-    source: Any,
-    options: Mapping[str, Any],
+    source: object,
+    options: Mapping[str, object],
     report_path: str | None = None,
     *,
     inline: bool = False,
@@ -68,7 +68,11 @@ def run_and_report(
 
 
 async def _watched(
-    engine: BaseEngine, job: Job, source: Any, options: Mapping[str, Any], show: Any
+    engine: BaseEngine,
+    job: Job,
+    source: object,
+    options: Mapping[str, object],
+    show: Callable[[Event], None],
 ) -> Result:
     async with engine.start(job, source, **options) as run:
         async for event in run.events():

@@ -3,8 +3,7 @@
 import os
 from enum import IntEnum
 
-from amr.cli import ASK_FOR_HELP
-from amr.cli.ending import say
+from amr.cli.ending import ASK_FOR_HELP, say
 from amr.cli.flags import parse_flags
 from amr.cli.running import run_and_report
 from amr.model.errors import AmrError, UsageError

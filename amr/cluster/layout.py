@@ -50,10 +50,6 @@ class Layout:
         """Whether a host runs map tasks."""
         return host < self.mappers
 
-    def partitions_of(self, host: HostId) -> list[int]:
-        """Return the partitions whose reducers live on a host."""
-        return [partition for partition, home in enumerate(self.homes) if home == host]
-
     def find(self, name: str, options: Options) -> HostId | None:
         """Return the host that a user means. A reducer that shares a host stands for that host."""
         if name not in (names := options.hosts):

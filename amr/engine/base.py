@@ -6,15 +6,15 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
+from amr.engine.events import Event, Progress
 from amr.engine.executor import Emit, Executor
 from amr.engine.limits import naming_limits
 from amr.engine.pipeline import Plan, check_links, resolve, run_plan
 from amr.engine.result import Result
 from amr.engine.threads import block_on, in_thread, to_the_end
 from amr.model.errors import UsageError
-from amr.model.events import Event, Progress
 from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.tasks.shuffle.partitioner_names import check_partition
@@ -66,21 +66,21 @@ class Run:
 class BaseEngine(ABC):
     """Runs jobs. Its keyword arguments are the defaults of its runs."""
 
-    def __init__(self, **defaults: Any) -> None:
+    def __init__(self, **defaults: object) -> None:
         check_partition(Options.of(defaults).partition)
         self._defaults = defaults
 
-    async def run(self, job: Job, source: Any, **options: Any) -> Result:
+    async def run(self, job: Job, source: object, **options: object) -> Result:
         """Run a job over a source and return its result."""
         return await self._run(self._plan(job, options), source, None)
 
-    def run_sync(self, job: Job, source: Any, **options: Any) -> Result:
+    def run_sync(self, job: Job, source: object, **options: object) -> Result:
         """`run`, for code that has no event loop."""
         with naming_limits():
             return block_on(partial(self.run, job, source, **options))
 
     @asynccontextmanager
-    async def start(self, job: Job, source: Any, **options: Any) -> AsyncIterator[Run]:
+    async def start(self, job: Job, source: object, **options: object) -> AsyncIterator[Run]:
         """Start a run and watch it.
 
         Leaving the block stops the run if it is still going. If it has failed and `result` was
@@ -115,7 +115,7 @@ class BaseEngine(ABC):
     def _executor(self, plan: Plan) -> AbstractAsyncContextManager[Executor]:
         """Return the block that owns one run's workers and scratch folder."""
 
-    def _plan(self, job: Job, given: dict[str, Any]) -> Plan:
+    def _plan(self, job: Job, given: dict[str, object]) -> Plan:
         plan = resolve(job, self._defaults, given)
         check_links([options for _, options in plan])
         for _, options in plan:
@@ -127,7 +127,7 @@ class BaseEngine(ABC):
                     )
         return plan
 
-    async def _run(self, plan: Plan, source: Any, emit: Emit | None) -> Result:
+    async def _run(self, plan: Plan, source: object, emit: Emit | None) -> Result:
         with naming_limits():
             async with self._executor(plan) as executor:
                 return await run_plan(executor, plan, source, emit)

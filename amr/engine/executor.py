@@ -7,10 +7,10 @@ from os import PathLike
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from amr.cluster.layout import Layout
+from amr.engine.events import Event
 from amr.engine.inputs import Feed
 from amr.model.checks import name_of
 from amr.model.errors import TaskError, UsageError
-from amr.model.events import Event
 from amr.model.settings.options import Options
 from amr.records.keys.originals import decode_key
 from amr.records.pickling import pack_input, ship

@@ -1,4 +1,8 @@
-"""Turns whatever was given as input into a source and its splits."""
+"""Turns whatever was given as input into a source and its splits.
+
+A `Source` plans all its splits before the run starts. Iterables and tables exist only in the
+driver, so they are copied into scratch files, a split at a time, as the mappers need them.
+"""
 
 import os
 import weakref
@@ -9,10 +13,10 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from amr.engine.drawing import Spooler, draw, draw_async, is_settled, splits_from
+from amr.engine.input.iterables import Spooler, draw, draw_async, is_settled, splits_from
+from amr.engine.input.shares import Shares
+from amr.engine.input.tables import TABLE_SPLIT_BYTES, is_table, table_splits
 from amr.engine.result import Result
-from amr.engine.shares import Shares
-from amr.engine.tables import TABLE_SPLIT_BYTES, is_table, table_splits
 from amr.engine.threads import UserThread, in_thread, in_user_thread
 from amr.formats.listed import Listed
 from amr.formats.spool import SPLIT_BYTES, Spooled, SpoolSource
@@ -20,7 +24,7 @@ from amr.formats.storage.paths import names_a_file
 from amr.formats.tables.source import TableSource
 from amr.formats.text.source import text
 from amr.formats.union import Union, UnionSource, marked
-from amr.model.errors import AmrError, InputError, UsageError
+from amr.model.errors import InputError, UsageError, raising_as
 from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.model.stores import Source, Split
@@ -56,7 +60,7 @@ def drawn_file(split: Split) -> str | None:
 
 
 async def open_input(
-    given: Any,
+    given: object,
     job: Job,
     options: Options,
     scratch: str,
@@ -115,7 +119,7 @@ async def open_input(
     )
 
 
-def _is_paths(given: Any) -> bool:
+def _is_paths(given: object) -> bool:
     if isinstance(given, list | tuple):
         return bool(given) and all(isinstance(item, os.PathLike) for item in given)
     return isinstance(given, str | os.PathLike)
@@ -135,25 +139,19 @@ def _names_or_records(given: Iterable[object]) -> tuple[list[object], Iterable[o
     return names if isinstance(given, list | tuple) else sorted(names, key=str), ()
 
 
-def _read(job: Job, paths: Any) -> Any:
+def _read(job: Job, paths: Any) -> object:
     with blaming("read failed"):
         return (job.read or text)(paths)
 
 
 def _plan(source: Source, options: Options) -> list[Split]:
-    try:
+    with raising_as(InputError, f"{type(source).__name__}.splits()"):
         splits = source.plan(options.split_bytes, options.map_cores)
         # A cluster's split size follows from the input's size, which only a first plan can tell.
         split_bytes = options.split_bytes_of(sum(split.size_bytes for split in splits))
         if split_bytes != options.split_bytes:
             return source.plan(split_bytes, options.map_cores)
         return splits
-    except AmrError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{type(source).__name__}.splits() raised {type(error).__name__}: {error}"
-        ) from error
 
 
 async def _first_splits(splits: Iterator[Split]) -> tuple[list[Split], bool]:
@@ -171,7 +169,7 @@ async def _first_splits(splits: Iterator[Split]) -> tuple[list[Split], bool]:
 
 
 async def _spool_each(listed: Listed, scratch: str) -> list[Split]:
-    def spool(number: int, records: Iterable[Any]) -> Split:
+    def spool(number: int, records: Iterable[object]) -> Split:
         return Spooler(scratch, f"split {number}", None).fill(iter(records), is_settled(records))[0]
 
     return await in_user_thread(lambda: [spool(*task) for task in enumerate(listed.tasks)])

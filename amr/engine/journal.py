@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from amr.cluster.layout import HostId, Layout
+from amr.engine.events import Event, Progress, TaskCommitted, TaskFailed, TaskStarted
 from amr.engine.executor import Outcome, Watcher
-from amr.model.events import Event, Progress, TaskCommitted, TaskFailed, TaskStarted
 from amr.model.settings.options import Options
 from amr.model.stores import Split
 from amr.report.measurements import AttemptRecord, Ending, LostWorker, Span, TransferRecord

@@ -1,7 +1,7 @@
 """Names the `ulimit` behind a failure.
 
-Short of processes, memory or descriptors, Python and its libraries fail wherever they happen to be,
-each in words of its own. So the failure is judged where it leaves the run.
+When processes, memory or descriptors run out, Python and its libraries can fail anywhere, each with
+a different message. So errors are checked in one place, as they leave the run.
 """
 
 import errno

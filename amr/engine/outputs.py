@@ -15,7 +15,7 @@ from amr.engine.threads import in_thread
 from amr.formats.files import Files
 from amr.formats.spool import SpoolSink, Written
 from amr.model.checks import name_of
-from amr.model.errors import AmrError, OutputError, UsageError
+from amr.model.errors import AmrError, OutputError, UsageError, raising_as
 from amr.model.hooks import refuse_async, run_hook
 from amr.model.job import Job
 from amr.model.settings.options import SPLITS_PER_CORE, Options
@@ -40,13 +40,8 @@ class _Output:
         self.is_open, self.is_committed = False, True
 
     async def call(self, step: str, function: Callable[[], None]) -> None:
-        try:
+        with raising_as(OutputError, f"{type(self.sink).__name__}.{step}()"):
             await in_thread(function)
-        except AmrError:
-            raise
-        except Exception as error:
-            name = type(self.sink).__name__
-            raise OutputError(f"{name}.{step}() raised {type(error).__name__}: {error}") from error
 
 
 class Outputs:
@@ -133,7 +128,7 @@ def _label(job: Job) -> str:
 
 
 def _refuse_overlaps(sinks: Sequence[Sink]) -> None:
-    """The later commit would fail after all the work, or replace the earlier."""
+    """If two outputs overlap, the later commit would fail or replace the earlier one."""
     for one, other in combinations(sinks, 2):
         is_shared = one is other
         if isinstance(one, Files) and isinstance(other, Files):

@@ -1,4 +1,9 @@
-"""Blocking work beside the caller's loop."""
+"""Blocking work beside the caller's loop.
+
+amr's own blocking calls go through `in_thread`, and always run to their end. The user's, which may
+never return, go through a `UserThread`. `block_on` serves `run_sync`: it runs the event loop on a
+new thread, which leaves the caller's thread free to be that `UserThread`.
+"""
 
 import asyncio
 import os
@@ -55,7 +60,7 @@ async def in_user_thread(function: Callable[[], T]) -> T:
         return await thread.call(function)
 
 
-async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
     """Make a blocking call that must not be left half done, even if every task is cancelled."""
     loop, context = asyncio.get_running_loop(), copy_context()
     context.run(wait_on_loop.set, partial(_wait_on, loop))
@@ -76,12 +81,12 @@ async def to_the_end(work: Awaitable[T]) -> T:
         except asyncio.CancelledError as error:
             cancelled = error
     if cancelled is not None:
-        _dismiss(task)
+        _mark_retrieved(task)
         raise cancelled
     return task.result()
 
 
-def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+def block_on(start: Callable[[], Coroutine[object, object, T]]) -> T:
     """Run a coroutine on uvloop, in a thread of its own, and wait. Ctrl-C cancels it."""
     import uvloop
 
@@ -126,12 +131,12 @@ def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
         loop.call_soon_threadsafe(task.cancel)
         thread.join()
         loop.close()
-        _dismiss(task)
+        _mark_retrieved(task)
     return task.result()
 
 
-def _dismiss(future: asyncio.Future[Any]) -> None:
-    """Keep an outcome that an interruption has overtaken from being logged as never retrieved."""
+def _mark_retrieved(future: asyncio.Future[T]) -> None:
+    """After an interruption nobody reads the outcome. Keep asyncio from logging that."""
     if future.done() and not future.cancelled():
         future.exception()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from amr.formats.rows import columns_like
 from amr.model.aggregators import Max, Mean, Min, Sum
@@ -10,30 +10,22 @@ from amr.model.checks import check_choice, suggest
 from amr.model.errors import UsageError
 from amr.model.job import Job
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _OPS = {"count": Sum(), "sum": Sum(), "min": Min(), "max": Max(), "mean": Mean()}
-_PARAMS = (
-    "key",
-    "value",
-    "op",
-    "format",
-    "decimal",
-    "delimiter",
-    "columns",
-    "skip_lines",
-    "quoted",
-    "nulls",
-    "partitions",
-)
+_CSV_PARAMS = ("delimiter", "columns", "skip_lines", "quoted", "nulls")
+_PARAMS = ("key", "value", "op", "format", "decimal", *_CSV_PARAMS, "partitions")
 
 
-def _words(batch: Any) -> tuple[Any, int]:
+def _words(batch: "pa.RecordBatch") -> tuple["pa.Array", int]:
     import pyarrow.compute as pc
 
     words = pc.utf8_split_whitespace(batch["line"]).flatten()
     return words.filter(pc.not_equal(words, "")), 1
 
 
-def _lines(batch: Any) -> tuple[Any, None]:
+def _lines(batch: "pa.RecordBatch") -> tuple["pa.Array", None]:
     return batch["line"], None
 
 

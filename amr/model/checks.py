@@ -35,7 +35,7 @@ def explains_arguments(cls: type[T]) -> type[T]:
     build = record.__init__
 
     @wraps(build)
-    def checked(self: T, /, *values: Any, **named: Any) -> None:
+    def checked(self: T, /, *values: object, **named: object) -> None:
         if strays := named.keys() - record.__dataclass_fields__.keys():
             stray = min(strays)
             raise UsageError(f"amr.{cls.__name__} takes no {stray!r}. {suggest(stray, names)}")

@@ -46,9 +46,12 @@ class Scope:
     """The `Stage`, for adapters that need its options or its scratch folder."""
     split: Any = None
     """The `Split` of a map task, for the same adapters."""
+    task_number: int = 0
+    """The number in the task's name, for the same adapters."""
+    is_map: bool = False
     totals: dict[str, int] = field(default_factory=dict)
     """What a `BlockMapper` adds to amr's own counters, such as `combine_input_records`."""
-    surrounding: Callable[[], AbstractContextManager[None]] = nullcontext
+    caller_state: Callable[[], AbstractContextManager[None]] = nullcontext
     """Gives the task the caller's decimal context, and random streams of its own."""
 
 
@@ -62,7 +65,7 @@ def entered(scope: Scope) -> Iterator[None]:
     token = _scope.set(scope)
     _process_scopes.append(scope)
     try:
-        with scope.surrounding():
+        with scope.caller_state():
             yield
     finally:
         _process_scopes[:] = [other for other in _process_scopes if other is not scope]
@@ -97,7 +100,7 @@ def set_aside(place: str, error: AmrError) -> None:
     if scope is None or not scope.may_skip:
         raise error
     if scope.stage and isinstance(error.__cause__, scope.stage.options.retry_types):
-        raise error  # A passing failure: the record itself may be good.
+        raise error  # A temporary failure: the record itself may be good.
     if len(scope.skipped) >= scope.may_skip:
         error.args = (f"More than skip_bad_records={scope.may_skip} records failed.\n{error}",)
         raise error

@@ -63,3 +63,14 @@ def writing_to(folder: object) -> Iterator[None]:
         raise OutputError(
             f"Cannot write scratch files in {folder}: {error.strerror}.{hint}"
         ) from None
+
+
+@contextmanager
+def raising_as(kind: type[AmrError], doing: str) -> Iterator[None]:
+    """Turn an error of the user's code in the driver into one of amr's, which names the step."""
+    try:
+        yield
+    except AmrError:
+        raise
+    except Exception as error:
+        raise kind(f"{doing} raised {type(error).__name__}: {error}") from error

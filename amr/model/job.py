@@ -25,8 +25,8 @@ if TYPE_CHECKING:  # A script's spawner cannot start until this file has loaded.
     from amr.model.columns import Pairs
     from amr.model.stores import Chunk
 
-Emitted = Iterable[tuple[Any, Any]] | None
-Awaited = Awaitable[Emitted] | AsyncIterable[tuple[Any, Any]]
+Emitted = Iterable[tuple[object, object]] | None
+Awaited = Awaitable[Emitted] | AsyncIterable[tuple[object, object]]
 Partition = str | Callable[[Any, int], int]
 ReduceFunction = Callable[[Any, Any], Emitted]
 
@@ -114,11 +114,11 @@ class Job:
     """
 
     map: Callable[[Any], Emitted | Awaited] | Mapper | BlockMapper | None = None
-    map_batches: Callable[[Any], tuple[Any, Any] | None] | None = None
+    map_batches: Callable[[Any], tuple[object, object] | None] | None = None
     reduce: Aggregator | ReduceFunction | Reducer | BlockReducer | JoinReducer | None = None
-    reduce_batches: Callable[[Any], tuple[Any, Any] | None] | None = None
+    reduce_batches: Callable[[Any], tuple[object, object] | None] | None = None
     combiner: ReduceFunction | Reducer | BlockReducer | None = None
-    order_by: Callable[[Any], Any] | None = None
+    order_by: Callable[[Any], object] | None = None
     partition: Partition | None = None
     read: Callable[[Any], object] | None = None
     followers: tuple[tuple[Job, Mapping[str, Any]], ...] = field(
@@ -167,6 +167,12 @@ class Job:
             return any(map(is_async, (self.map.setup, self.map.map, self.map.cleanup)))
         return is_async(self.map)
 
+    @property
+    def maps_columns(self) -> bool:
+        """Whether the map takes Arrow batches, and not lists of records."""
+        is_columnar = isinstance(self.map, BlockMapper) and self.map.is_columnar
+        return is_columnar or self.map_batches is not None
+
     def outline(self) -> dict[str, bool]:
         """Return what a report needs to know of this job, to advise only what it can do."""
         return {
@@ -205,7 +211,7 @@ class Job:
 
 
 def _check_shape(
-    name: str, given: Any, classes: tuple[type, ...], arguments: tuple[str, ...]
+    name: str, given: object, classes: tuple[type, ...], arguments: tuple[str, ...]
 ) -> None:
     if isinstance(given, Reducer):
         refuse_async(given, "setup", "reduce", "cleanup")
@@ -223,8 +229,8 @@ def _check_shape(
             f"{name}={name_of(given)} must be a plain function: only map may be async."
         )
     if name in ("reduce", "combiner") and given in (sum, min, max, len):
-        better = "Count" if given is len else given.__name__.title()
-        raise UsageError(f"{name}={given.__name__} is not {shape}: write reduce=amr.{better}().")
+        better = "Count" if given is len else name_of(given).title()
+        raise UsageError(f"{name}={name_of(given)} is not {shape}: write reduce=amr.{better}().")
     if inspect.isfunction(given):
         try:
             inspect.signature(given, follow_wrapped=False).bind(*arguments)

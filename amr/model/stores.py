@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from amr.model.batches import ColumnTypes, record_batch
 from amr.model.columns import Pairs
@@ -20,6 +20,10 @@ from amr.model.context import beat
 from amr.model.copies import sized_copy
 from amr.model.hooks import refuse_async, run_hook
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES = 1 << 20
 _CHUNK_WAIT_S = 0.1
@@ -59,11 +63,11 @@ class Source(ABC):
     take them as they are."""
 
     @abstractmethod
-    def splits(self) -> Iterable[Any]:
+    def splits(self) -> Iterable[object]:
         """Return one picklable description per map task."""
 
     @abstractmethod
-    def read(self, split: Any) -> Iterable[Any]:
+    def read(self, split: Any) -> Iterable[object]:
         """Yield the records of one split."""
 
     def plan(self, split_bytes: int | None, mappers: int) -> list[Split]:
@@ -83,7 +87,9 @@ class Source(ABC):
         for chunk in self.chunks(split):
             yield Chunk(record_batch(chunk.records, chunk.place), chunk.place, chunk.size_bytes)
 
-    def note_types(self, split: Split, batch: Any, seen: ColumnTypes, member: str = "") -> None:
+    def note_types(
+        self, split: Split, batch: pa.RecordBatch, seen: ColumnTypes, member: str = ""
+    ) -> None:
         """Refuse a batch in which a column has another type than in those `seen`."""
         seen.note(batch.schema, member, split.path or member or "the input", self.takes_types)
 
@@ -107,7 +113,7 @@ class Sink(ABC):
         """Get ready, or raise `OutputError`. Runs in the driver before any work starts."""
 
     @abstractmethod
-    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Any:
+    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> object:
         """Stage the pairs of one part, such as "part-r-00000", and return a picklable receipt."""
 
     @abstractmethod
@@ -126,7 +132,7 @@ class Sink(ABC):
         """Return the local folders to remove if the driver is killed before it can `abort`."""
         return ()
 
-    def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Any, int]:
+    def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[object, int]:
         """Stage one part, and return its receipt and its size in bytes."""
         return self.write(part, attempt, _beating(chain.from_iterable(blocks))), 0
 
@@ -142,13 +148,13 @@ class Sink(ABC):
 class BlockSink(Sink):
     """A sink that defines `write_blocks`, from which `write` follows."""
 
-    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Any:
+    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> object:
         """Stage one part from single pairs."""
         blocks = (Pairs(*map(list, zip(*block, strict=True))) for block in gather(pairs))
         return self.write_blocks(part, attempt, blocks)[0]
 
 
-def _beating(pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+def _beating(pairs: Iterable[T]) -> Iterator[T]:
     """A sink that takes pairs slowly is making progress."""
     for pair in pairs:
         beat()
@@ -160,9 +166,9 @@ def numbered(name: str, first: int) -> Callable[[int], str]:
     return lambda index: f"{name}, record {first + index}"
 
 
-def gather(records: Iterable[Any]) -> Iterator[list[Any]]:
+def gather(records: Iterable[T]) -> Iterator[list[T]]:
     """Cut records into lists, each record as it was when drawn. A slow source gets short lists."""
-    held: list[Any] = []
+    held: list[T] = []
     size_bytes, due_s = 0, time.monotonic() + _CHUNK_WAIT_S
     for record in records:
         copied, record_bytes = sized_copy(record)

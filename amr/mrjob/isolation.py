@@ -16,12 +16,15 @@ from copy import copy
 from operator import is_
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import TypeVar
 
+from amr.caller.code_names import with_nested
+from amr.caller.settings import set_variable
 from amr.model.context import Scope, beat
 from amr.model.urls import is_url
 from amr.mrjob.description import Program, Substep
+from amr.streaming.process.environment import input_properties
 from amr.streaming.process.script import task_scope
 from amr.tasks.failures import blaming
 
@@ -80,10 +83,7 @@ class Sandbox:
         sys.path, self._other_path = self._other_path, sys.path
         os.chdir(folder)
         for name, value in variables.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+            set_variable(name, value)
 
 
 @contextmanager
@@ -121,7 +121,7 @@ def _variables(program: Program, substep: Substep, scope: Scope, folder: Path) -
     from mrjob.compat import translate_jobconf_for_all_versions
     from mrjob.conf import combine_local_envs
 
-    number = scope.context.task.partition("-")[2]
+    number = str(scope.task_number)
     task = f"{program.key}_{substep.role}_{substep.step:04d}{number}"
     own = {
         "mapreduce.job.id": program.key,
@@ -136,9 +136,7 @@ def _variables(program: Program, substep: Substep, scope: Scope, folder: Path) -
         own[f"mapreduce.job.cache.{kind}"] = ",".join(f"{paths[name]}#{name}" for name in names)
         own[f"mapreduce.job.cache.local.{kind}"] = ",".join(str(folder / name) for name in names)
     if (path := scope.context.path) and scope.split:
-        own["mapreduce.map.input.file"] = path if is_url(path) else f"file://{path}"
-        own["mapreduce.map.input.start"] = str(getattr(scope.split.part, "start", 0))
-        own["mapreduce.map.input.length"] = str(scope.split.size_bytes)
+        own |= input_properties(scope, path if is_url(path) else f"file://{path}")
     jobconf = dict(substep.jobconf) | {
         spelling: value
         for name, value in own.items()
@@ -195,8 +193,7 @@ def _globals_of(members: list[object]) -> Iterator[tuple[dict[str, object], str,
     seen = set()
     while pending:
         namespace, code = pending.pop()
-        pending += [(namespace, inner) for inner in code.co_consts if isinstance(inner, CodeType)]
-        for name in code.co_names:
+        for name in (name for inner in with_nested(code) for name in inner.co_names):
             if (id(namespace), name) not in seen and not name.startswith("__"):
                 seen.add((id(namespace), name))
                 yield namespace, name, (value := namespace.get(name, _ABSENT))

@@ -6,7 +6,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -139,7 +138,7 @@ class Batch:
         """Return the keys as the user's objects."""
         return decode_keys(self.keys, self.originals)
 
-    def groups(self) -> tuple[list[Any], Iterator[tuple[Any, ...]]]:
+    def groups(self) -> tuple[list[object], Iterator[tuple[object, ...]]]:
         """Return the user's keys, and the values of each."""
         values, bounds = tuple(self.values.to_list()), self.bounds.tolist()
         return as_list(self.user_keys()), map(values.__getitem__, map(slice, bounds, bounds[1:]))

@@ -54,7 +54,7 @@ _adopted = ExitStack()
 unpack = pickle.loads
 
 
-def pack(item: Any) -> bytes:
+def pack(item: object) -> bytes:
     """Pickle a value in a worker, for a process that has shipped or received the same job."""
     kind, has_tokens = type(item), _job_tokens or _received
     is_small = has_tokens and kind in _BUILT_IN and length_hint(item) < _SMALL
@@ -187,7 +187,7 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
             cloudpickle.unregister_pickle_by_value(module)
         _by_value_lock.release()
 
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, CodeType):
             # cloudpickle drops the file's name, which the user's traceback needs.
             return marshal.loads, (marshal.dumps(obj),)
@@ -224,7 +224,7 @@ class _JobPickler(DriverPickler):
 
 
 class _InputPickler(DriverPickler):
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: object) -> Any:
         if not isinstance(obj, _CODE):  # Records and splits come by the million.
             return NotImplemented
         reduced = super().reducer_override(obj)
@@ -262,12 +262,12 @@ def _fill_enum(kind: type[Enum], filling: tuple[Any, Any, dict[str, dict[str, An
         vars(kind.__members__[name]).update(own)
 
 
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+def _cached(function: FunctionType, parameters: dict[str, Any]) -> object:
     return lru_cache(**parameters)(function)
 
 
 class _TokenPickler(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, type) and obj.__module__ != "builtins":
             if obj in _job_tokens:
                 return _class_for, (_job_tokens[obj],)

@@ -1,4 +1,11 @@
-"""The driver's side of a run on Spark: each stage becomes map tasks, a shuffle and reduce tasks."""
+"""The driver's side of a run on Spark: each stage becomes map tasks, a shuffle and reduce tasks.
+
+Spark moves amr's sealed segments, and never a user's pair. Each attempt's counts travel with its
+output, so they count only if Spark keeps that output. Checksums of what was sent and what was
+received show if Spark ran a task again and got other pairs.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import os
@@ -12,18 +19,18 @@ from functools import partial
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from amr.caller.feedback.relay import replay
 from amr.cluster.layout import Layout
 from amr.engine.base import BaseEngine
+from amr.engine.events import Progress, TaskCommitted
 from amr.engine.executor import Executor, Outcome, Watcher, shipped
 from amr.engine.inputs import Feed, drawn_file
 from amr.engine.pipeline import Plan
 from amr.engine.threads import to_the_end
 from amr.formats.spool import SpoolSink
 from amr.model.errors import UsageError, WorkerLost, writing_to
-from amr.model.events import Progress, TaskCommitted
 from amr.model.settings.options import MOST_WORKERS, Options
 from amr.model.stores import Split
 from amr.records.pickling import pack_input, unpack
@@ -31,6 +38,10 @@ from amr.spark.jobs import collect
 from amr.spark.records import Account, Note, Piece, Setting, Work
 from amr.spark.tasks import Attempt, attempt
 from amr.tasks.stage import Stage
+
+if TYPE_CHECKING:
+    from pyspark import RDD, SparkContext, SparkStageInfo
+    from pyspark.sql import SparkSession
 
 Numbered = list[tuple[int, Split]]
 
@@ -49,7 +60,7 @@ class SparkEngine(BaseEngine):
     def _refused_options(self, options: Options) -> tuple[str, ...]:
         return "cluster", "clock", "network", "faults", "max_attempts", "retry_on", "task_timeout"
 
-    def __init__(self, session: Any, **defaults: Any) -> None:
+    def __init__(self, session: SparkSession, **defaults: object) -> None:
         try:
             self._context = session.sparkContext
             workers = min(self._context.defaultParallelism, MOST_WORKERS)
@@ -73,11 +84,11 @@ class SparkEngine(BaseEngine):
 
 
 class _SparkExecutor(Executor):
-    def __init__(self, context: Any, scratch: str, stages: int) -> None:
+    def __init__(self, context: SparkContext, scratch: str, stages: int) -> None:
         self.scratch = scratch
         self._context = context
         self._stages = stages
-        self._kept: list[Any] = []
+        self._kept: list[RDD] = []
         """The output of each earlier job of a chain, on the executors' disks."""
         self._homes: dict[str, int] = {}
         """For each part of the last of those, its partition there."""
@@ -121,7 +132,7 @@ class _SparkExecutor(Executor):
                 watcher.emit(TaskCommitted(task.name, nth, name, watcher.began_s + done.span.end_s))
         return outcome
 
-    def _inputs(self, splits: Sequence[Split], mappers: int) -> Any:
+    def _inputs(self, splits: Sequence[Split], mappers: int) -> RDD:
         """Return an RDD with a partition for each map task: its `Work`, and its scratch files."""
         if self._kept:
             work: dict[int, Numbered] = {}
@@ -133,7 +144,7 @@ class _SparkExecutor(Executor):
         tasks = [[Work(pack_input(group)), *_pieces(group)] for group in groups]
         return self._context.parallelize(tasks, len(tasks)).flatMap(list)
 
-    def _results(self, inputs: Any, stage: Stage, setting: Setting, keeps: bool) -> Any:
+    def _results(self, inputs: RDD, stage: Stage, setting: Setting, keeps: bool) -> RDD:
         from pyspark import StorageLevel
 
         rdd = _tasks(inputs, Attempt.map, setting)
@@ -173,7 +184,7 @@ class _SparkExecutor(Executor):
         return outcome
 
 
-def _progress(stage: Stage, watcher: Watcher, began_s: float, infos: list[Any]) -> None:
+def _progress(stage: Stage, watcher: Watcher, began_s: float, infos: list[SparkStageInfo]) -> None:
     reducers = stage.options.reducers
     own = 1 + bool(reducers) + stage.merges
     if watcher.emit and len(infos) >= own:
@@ -193,15 +204,15 @@ def _progress(stage: Stage, watcher: Watcher, began_s: float, infos: list[Any]) 
         )
 
 
-def _tasks(rdd: Any, work: Callable[[Attempt, Iterable[Any]], None], setting: Setting) -> Any:
+def _tasks(rdd: RDD, work: Callable[[Attempt, Iterable[Any]], None], setting: Setting) -> RDD:
     return rdd.mapPartitions(partial(attempt, work, setting))
 
 
-def _is_note(record: Any) -> bool:
+def _is_note(record: object) -> bool:
     return isinstance(record, Note)
 
 
-def _with_order(orders: dict[int, Work], index: int, records: Iterable[Any]) -> Iterable[Any]:
+def _with_order(orders: dict[int, Work], index: int, records: Iterable[object]) -> Iterable[object]:
     return chain([orders[index]], records) if index in orders else records
 
 

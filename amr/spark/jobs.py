@@ -1,16 +1,21 @@
 """Runs a Spark action beside the caller's loop, so that it can be watched and cancelled."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from amr.engine.threads import to_the_end
 from amr.model.errors import AmrError
 from amr.spark.failures import from_spark
+
+if TYPE_CHECKING:
+    from pyspark import RDD, SparkContext, SparkStageInfo
 
 _POLL_S = 0.2
 _KILL_PATIENCE_S = 10
@@ -18,7 +23,9 @@ _LOSER_PATIENCE_S = 150
 """By default, Spark gives up on a silent executor after 120 s."""
 
 
-async def collect(rdd: Any, watch: Callable[[list[Any]], None] | None = None) -> list[Any]:
+async def collect(
+    rdd: RDD, watch: Callable[[list[SparkStageInfo]], None] | None = None
+) -> list[Any]:
     """Return an RDD's records. `watch` is given the `SparkStageInfo` of each stage now and then."""
     context, group = rdd.context, f"amr-{os.urandom(8).hex()}"
     done: Future[list[Any]] = Future()
@@ -50,14 +57,14 @@ async def collect(rdd: Any, watch: Callable[[list[Any]], None] | None = None) ->
         raise
 
 
-def _stages(context: Any, group: str) -> list[Any]:
+def _stages(context: SparkContext, group: str) -> list[SparkStageInfo]:
     tracker = context.statusTracker()
     jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)))
     numbers = sorted(number for job in jobs for number in job.stageIds)
     return list(filter(None, map(tracker.getStageInfo, numbers)))
 
 
-def _is_busy(context: Any, group: str) -> bool:
+def _is_busy(context: SparkContext, group: str) -> bool:
     """Spark's tracker lags. Its count of tasks holds once it shows that the job is over."""
     tracker = context.statusTracker()
     jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)))
@@ -65,7 +72,7 @@ def _is_busy(context: Any, group: str) -> bool:
     return is_running or any(stage.numActiveTasks for stage in _stages(context, group))
 
 
-def _stop(context: Any, group: str, done: Future[Any]) -> None:
+def _stop(context: SparkContext, group: str, done: Future[list[Any]]) -> None:
     """Cancel the job, which may not have been submitted yet, and wait for its tasks to end."""
     due_s = time.monotonic() + _KILL_PATIENCE_S
     try:

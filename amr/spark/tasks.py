@@ -35,7 +35,7 @@ _PIECE_BYTES = 1 << 20
 
 def attempt(
     work: Callable[["Attempt", Iterable[Any]], None], setting: Setting, records: Iterable[Any]
-) -> Iterator[Any]:
+) -> Iterator[tuple[int, Record]]:
     """Do one Spark task, and yield `(partition, record)` for all that it gives out."""
     parent = os.environ.get("SPARK_LOCAL_DIRS", "").partition(",")[0]  # Spark clears it at its end.
     with (
@@ -196,13 +196,13 @@ class _Renumbered(Sink):
     sink: Sink
     attempt: int
 
-    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Any:
+    def write(self, part: str, attempt: int, pairs: Iterable[tuple[object, object]]) -> object:
         return self.sink.write(part, self.attempt, pairs)
 
-    def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[Any, int]:
+    def write_blocks(self, part: str, attempt: int, blocks: Iterable[Pairs]) -> tuple[object, int]:
         return self.sink.write_blocks(part, self.attempt, blocks)
 
-    def commit(self, receipts: Sequence[Any]) -> None:
+    def commit(self, receipts: Sequence[object]) -> None:
         self.sink.commit(receipts)
 
 

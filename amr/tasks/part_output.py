@@ -1,7 +1,6 @@
 """Hands a task's output to the sink, as one part."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from amr.model.columns import Pairs
 from amr.model.errors import TaskError
@@ -46,7 +45,7 @@ def write_part(
     tally.counters["output_bytes"] += size_bytes
 
 
-def _refuse_unhashable_keys(keys: list[Any], part: str) -> None:
+def _refuse_unhashable_keys(keys: list[object], part: str) -> None:
     """The output may become a dict or the next job's keys, so a list or a dict is no key here."""
     try:
         hash(tuple(keys))

@@ -15,6 +15,7 @@ from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.model.stores import Sink, Source
 from amr.report.measurements import PartitionLoad
+from amr.schedule.tasks import Kind, Task
 from amr.tasks.shuffle.partitioner_names import SAMPLED
 
 _HOT_KEYS_KEPT = 2048
@@ -93,12 +94,15 @@ class Stage:
         """The size of a segment or of a block of a spill, before compression."""
         return min(max(self.options.memory_bytes // 128, _LEAST_BLOCK_BYTES), _MOST_BLOCK_BYTES)
 
-    def scope(self, task: str, attempt: int, path: str | None, tally: Tally, pulse: Pulse) -> Scope:
+    def scope(
+        self, task: Task, attempt: int, path: str | None, tally: Tally, pulse: Pulse
+    ) -> Scope:
         """Return the scope in which an attempt's user code counts into a tally."""
-        context = Context(self.options.params, path, task, attempt)
+        context = Context(self.options.params, path, task.name, attempt)
         may_skip = self.options.skip_bad_records
         scope = Scope(context, pulse, tally.user_counters, tally.skipped, may_skip, self)
-        scope.surrounding = partial(self.caller.in_task, task)
+        scope.task_number, scope.is_map = task.number, task.kind is Kind.MAP
+        scope.caller_state = partial(self.caller.in_task, task.name)
         return scope
 
 

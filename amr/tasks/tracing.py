@@ -1,7 +1,6 @@
 """Records each call of user code, for `trace=True`."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from amr.model.columns import Pairs
 from amr.model.context import context
@@ -12,7 +11,11 @@ MOST_STEPS = 100_000
 
 
 def record_step(
-    tally: Tally, phase: str, key: Any, values: Iterable[Any], pairs: Iterable[tuple[Any, Any]]
+    tally: Tally,
+    phase: str,
+    key: object,
+    values: Iterable[object],
+    pairs: Iterable[tuple[object, object]],
 ) -> None:
     """Add one step to the trace."""
     if len(tally.trace) >= MOST_STEPS:
@@ -21,7 +24,7 @@ def record_step(
 
 
 def traced(
-    tally: Tally, phase: str, key: Any, values: Iterable[Any], blocks: Iterable[Pairs]
+    tally: Tally, phase: str, key: object, values: Iterable[object], blocks: Iterable[Pairs]
 ) -> Iterator[Pairs]:
     """Pass on the output of one call, and add it to the trace."""
     output = list(blocks)

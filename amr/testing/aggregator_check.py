@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from amr.model.aggregators import Aggregator, state_of
 from amr.model.checks import name_of
@@ -26,9 +26,10 @@ GROUPING_FIX = (
     "merge must give the same state however the values are grouped. Keep all that is needed in "
     "the state, and work out the result in finish."
 )
+_FIX_BY_RESULT: dict[object, str] = {12: MEAN_FIX, -23: SUBTRACTION_FIX}
 _ORDER_FIX = "merge(a, b) must equal merge(b, a). Sort in finish, or choose with min or max."
 
-Way = Callable[[Aggregator, list[Any]], Any]
+Way = Callable[[Aggregator, list[object]], object]
 """One way to get the state of some values."""
 
 
@@ -38,7 +39,7 @@ class _Law(NamedTuple):
     fix: str
 
 
-def check_aggregator(aggregator: Aggregator, values: Iterable[Any]) -> None:
+def check_aggregator(aggregator: Aggregator, values: Iterable[object]) -> None:
     """Raise `CombinerError` if grouping, order, pickling or another key changes the result.
 
     Give at least three different values. The first 1,000 are used.
@@ -69,7 +70,7 @@ def known_aggregator_fix(aggregator: Aggregator) -> str | None:
     """Return the fix, if the aggregator answers as one of the usual mistakes does."""
     with suppress(IndexError, TypeError):
         result = _answer(aggregator, state_of, [2, 4, 21]).pairs[0][1]
-        return {12: MEAN_FIX, -23: SUBTRACTION_FIX}.get(result)
+        return _FIX_BY_RESULT.get(result)
     return None
 
 
@@ -88,41 +89,41 @@ def _laws() -> Iterable[_Law]:
         yield _Law("shuffled, and merged half by half", partial(_shuffled, seed), _ORDER_FIX)
 
 
-def _after_another_key(aggregator: Aggregator, values: list[Any]) -> Any:
+def _after_another_key(aggregator: Aggregator, values: list[object]) -> object:
     state_of(aggregator, [copy_of(value) for value in values])
     return state_of(aggregator, values)
 
 
-def _merged(aggregator: Aggregator, values: list[Any]) -> Any:
+def _merged(aggregator: Aggregator, values: list[object]) -> object:
     return reduce(aggregator.merge, map(aggregator.start, values))
 
 
-def _pickled(aggregator: Aggregator, values: list[Any]) -> Any:
+def _pickled(aggregator: Aggregator, values: list[object]) -> object:
     states = [unpack(pack(aggregator.start(value))) for value in values]
     return unpack(pack(reduce(aggregator.merge, states)))
 
 
-def _from_the_right(aggregator: Aggregator, values: list[Any]) -> Any:
+def _from_the_right(aggregator: Aggregator, values: list[object]) -> object:
     return reduce(lambda b, a: aggregator.merge(a, b), map(aggregator.start, reversed(values)))
 
 
-def _in_halves(aggregator: Aggregator, values: Sequence[Any]) -> Any:
+def _in_halves(aggregator: Aggregator, values: Sequence[object]) -> object:
     if len(values) <= 2:
         return state_of(aggregator, values)
     half = len(values) // 2
     return aggregator.merge(*(_in_halves(aggregator, p) for p in (values[:half], values[half:])))
 
 
-def _shuffled(seed: int, aggregator: Aggregator, values: list[Any]) -> Any:
+def _shuffled(seed: int, aggregator: Aggregator, values: list[object]) -> object:
     return _in_halves(aggregator, random.Random(seed).sample(values, len(values)))
 
 
-def _breaks(aggregator: Aggregator, law: _Law, values: list[Any]) -> bool:
+def _breaks(aggregator: Aggregator, law: _Law, values: list[object]) -> bool:
     plain = _answer(aggregator, state_of, values)
     return not plain.error and not plain.agrees_with(_answer(aggregator, law.way, values))
 
 
-def _answer(aggregator: Aggregator, way: Way, values: list[Any]) -> Answer:
+def _answer(aggregator: Aggregator, way: Way, values: list[object]) -> Answer:
     try:
         with entered(Scope(Context({}, None, "reduce-0", 1))):
             copied = separate_copy(aggregator)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from amr.lab.sweeps.outputs import first_difference
-from amr.model.comparable import frozen
+from amr.records.comparable import frozen
 
 _repr = reprlib.Repr()
 _repr.maxstring = _repr.maxother = 200
@@ -17,7 +17,7 @@ shown = _repr.repr
 class Answer:
     """The pairs that came out, or the error that came instead."""
 
-    pairs: list[tuple[Any, Any]]
+    pairs: list[tuple[object, object]]
     error: Exception | None = None
 
     def agrees_with(self, other: "Answer") -> bool:

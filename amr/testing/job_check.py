@@ -1,9 +1,12 @@
-"""Checks that a job's answer depends on its input alone."""
+"""Checks that a job's answer depends on its input alone.
+
+A sample of the input is run once plainly, and then in each of the `settings`. If an answer differs,
+the sample is shrunk to the fewest records that still show it, and the error names the likely fix.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from amr.engine.executor import Watcher, shipped
 from amr.engine.pipeline import resolve
@@ -13,7 +16,7 @@ from amr.model.checks import name_of
 from amr.model.context import Context, Pulse, Scope, entered
 from amr.model.copies import copy_of
 from amr.model.errors import CombinerError, TaskError, UsageError
-from amr.model.job import BlockReducer, Job
+from amr.model.job import BlockReducer, Job, ReduceFunction, Reducer
 from amr.model.stores import Sink, Split
 from amr.tasks.calls.job_copies import separate_copy
 from amr.tasks.combine.kernels import has_kernel
@@ -21,9 +24,9 @@ from amr.tasks.combine.regrouping import COUNT_FIX, combined, known_fix, pairs_o
 from amr.tasks.stage import Stage
 from amr.testing.aggregator_check import GROUPING_FIX, known_aggregator_fix
 from amr.testing.answers import Answer, shown
+from amr.testing.samples import Sample, SampleSource, splits_of, take_samples
 from amr.testing.settings import PLAIN, Setting, other_settings, plain_setting
 from amr.testing.shrinking import smallest
-from amr.testing.specimens import Specimen, SpecimenSource, splits_of, take_specimens
 
 _OPTIONS = ("params", "reducers", "partition", "skip_bad_records")
 _SHAPE_FIX = (
@@ -47,7 +50,7 @@ class Checked:
         return f"The job gave one answer in {self.settings} settings, on {records}."
 
 
-def check_job(job: Job, records: Any, *, reorder: bool = True, **options: Any) -> Checked:
+def check_job(job: Job, records: object, *, reorder: bool = True, **options: object) -> Checked:
     """Raise `CombinerError` if combining, splits, order, reducers or spills change the answer.
 
     `records` is any input; of a large one, 1,000 records are used. `reorder=False` keeps their
@@ -59,64 +62,63 @@ def check_job(job: Job, records: Any, *, reorder: bool = True, **options: Any) -
     check = _Check(job, options)
     for stage in check.stages(plain_setting(0)):
         shipped(stage)
-    specimens, is_whole = take_specimens(records, first, first_options)
-    if not specimens:
+    samples, is_whole = take_samples(records, first, first_options)
+    if not samples:
         raise UsageError("check_job needs records, best three or more for some key.")
-    plain = check.answer(plain_setting(len(specimens)), specimens)
-    settings = list(other_settings(job, len(specimens), reorder))
+    plain = check.answer(plain_setting(len(samples)), samples)
+    settings = list(other_settings(job, len(samples), reorder))
     for setting in settings:
-        other = check.answer(setting, specimens)
+        other = check.answer(setting, samples)
         if isinstance(other.error, CombinerError):
             raise other.error
         if not plain.agrees_loosely_with(other):
-            raise check.failure(setting, specimens, (plain, other)) from other.error
+            raise check.failure(setting, samples, (plain, other)) from other.error
     if plain.error:
         raise plain.error
-    return Checked(len(specimens), is_whole, len(settings) + 1)
+    return Checked(len(samples), is_whole, len(settings) + 1)
 
 
 class _Kept(Sink):
     """Hands a part's pairs back as its receipt."""
 
-    def write(self, part: str, attempt: int, pairs: Iterable[tuple[Any, Any]]) -> Any:
+    def write(self, part: str, attempt: int, pairs: Iterable[tuple[object, object]]) -> object:
         return [copy_of(pair) for pair in pairs]
 
-    def commit(self, receipts: Sequence[Any]) -> None:
+    def commit(self, receipts: Sequence[object]) -> None:
         pass
 
 
 @dataclass(frozen=True)
 class _Check:
     job: Job
-    options: Mapping[str, Any]
+    options: Mapping[str, object]
 
     def stages(self, setting: Setting) -> Iterator[Stage]:
         for job, options in resolve(self.job, {**PLAIN, **setting.options}, self.options):
             if setting.recombines and not isinstance(job.combiner, BlockReducer | None):
                 job = replace(job, combiner=_Recombining(job.combiner))
-            stage = Stage(job, SpecimenSource(), _Kept(), options, None, guarded=setting.guarded)
+            stage = Stage(job, SampleSource(), _Kept(), options, None, guarded=setting.guarded)
             yield replace(stage, recompiles_at_once=setting.recompiles)
 
-    def answer(self, setting: Setting, specimens: Sequence[Specimen]) -> Answer:
-        splits = splits_of(_laid_out(setting, specimens))
+    def answer(self, setting: Setting, samples: Sequence[Sample]) -> Answer:
+        splits = splits_of(_laid_out(setting, samples))
         try:
             for stage in self.stages(setting):
                 parts = _run(stage, splits)
                 splits = splits_of(
-                    [Specimen(0, pair, "a pair of the job before") for pair in part]
-                    for part in parts
+                    [Sample(0, pair, "a pair of the job before") for pair in part] for part in parts
                 )
         except (TaskError, CombinerError) as error:
             return Answer([], error)
         return Answer([pair for part in parts for pair in part])
 
     def failure(
-        self, setting: Setting, specimens: list[Specimen], answers: tuple[Answer, Answer]
+        self, setting: Setting, samples: list[Sample], answers: tuple[Answer, Answer]
     ) -> CombinerError:
-        reference = plain_setting(len(specimens))
+        reference = plain_setting(len(samples))
         failing = [bool(answer.error) for answer in answers]
 
-        def fails(some: list[Specimen]) -> bool:
+        def fails(some: list[Sample]) -> bool:
             nonlocal answers
             plain, other = self.answer(reference, some), self.answer(setting, some)
             raised = [bool(plain.error), bool(other.error)]
@@ -125,9 +127,9 @@ class _Check:
             answers = plain, other
             return True
 
-        least = smallest(specimens, fails)
+        least = smallest(samples, fails)
         groups = [[s.plain() for s in group] for group in _laid_out(setting, least)]
-        records = [specimen.plain() for specimen in least]
+        records = [sample.plain() for sample in least]
         layout = "" if groups == [records] else f", as {', '.join(map(shown, groups))}"
         return CombinerError(
             f"The job gives two answers for the records {shown(records)}.\n"
@@ -153,22 +155,22 @@ class _Check:
 class _Recombining:
     """A combiner that meets its own output, alone and beside a value from the map."""
 
-    def __init__(self, combiner: Any) -> None:
+    def __init__(self, combiner: ReduceFunction | Reducer) -> None:
         self._combiner = combiner
         self.__name__ = name_of(combiner)
 
-    def __call__(self, key: Any, values: Sequence[Any]) -> list[tuple[Any, Any]]:
+    def __call__(self, key: object, values: Sequence[object]) -> list[tuple[object, object]]:
         combine = partial(combined, self._combiner, key)
         mixed = combine([*combine(combine(values[:-1])), values[-1]])
         return pairs_of(self._combiner, key, mixed)
 
 
-def _laid_out(setting: Setting, specimens: Sequence[Specimen]) -> list[list[Specimen]]:
-    by_number = {specimen.number: specimen for specimen in specimens}
+def _laid_out(setting: Setting, samples: Sequence[Sample]) -> list[list[Sample]]:
+    by_number = {sample.number: sample for sample in samples}
     groups = ([by_number[n] for n in numbers if n in by_number] for numbers in setting.layout)
     return list(filter(None, groups))
 
 
-def _run(stage: Stage, splits: Sequence[Split]) -> list[list[tuple[Any, Any]]]:
+def _run(stage: Stage, splits: Sequence[Split]) -> list[list[tuple[object, object]]]:
     receipts = InlineStage(stage, Watcher(), Pulse()).run_now(splits).tally.receipts
     return [part for _, part in sorted(receipts.items())]

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from amr.model.job import Job
 from amr.tasks.combine.regrouping import GENERAL_FIX
@@ -40,7 +39,7 @@ class Setting:
     how: str
     fix: str
     layout: Sequence[Sequence[int]]
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Mapping[str, object] = field(default_factory=dict)
     recombines: bool = False
     guarded: bool = False
     recompiles: bool = False

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import amr
-from amr.engine.drawing import Spooler
+from amr.engine.input.iterables import Spooler
 from amr.records.batch import Batch
 from amr.tasks.calls import emitter
 from amr.tasks.map.buffer import MapBuffer

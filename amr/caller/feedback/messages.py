@@ -1,4 +1,8 @@
-"""Takes a task's log records, warnings and printed text to where the caller sends its own."""
+"""Takes a task's log records, warnings and printed text to where the caller sends its own.
+
+A worker copies the levels of the caller's loggers, so it drops the same records. In place of each
+logger's handlers it has one that sends the record through `relay` to the real ones.
+"""
 
 import io
 import logging

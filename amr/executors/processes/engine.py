@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, Self
+from typing import Self
 
 from amr.engine.base import BaseEngine
 from amr.engine.executor import Executor
@@ -28,7 +28,7 @@ class Engine(BaseEngine):
     which may overlap, share nothing. Keyword arguments are the defaults of its runs.
     """
 
-    def __init__(self, **defaults: Any) -> None:
+    def __init__(self, **defaults: object) -> None:
         super().__init__(**defaults)
         self._spawner: Spawner | None = None
         self._borrowed: Spawner | None = None

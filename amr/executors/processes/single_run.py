@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from amr.engine.limits import naming_limits
 from amr.executors.processes.spawner.lingering import lent_spawner
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from amr.model.job import Job
 
 
-async def run(job: Job, source: Any, **options: Any) -> Result:
+async def run(job: Job, source: object, **options: object) -> Result:
     """Run a job over a source, on an engine of its own, and return its result."""
     with naming_limits(), lent_spawner() as spawner:
         import asyncio
@@ -25,7 +25,7 @@ async def run(job: Job, source: Any, **options: Any) -> Result:
             return await engine.run(job, source, **options)
 
 
-def run_sync(job: Job, source: Any, **options: Any) -> Result:
+def run_sync(job: Job, source: object, **options: object) -> Result:
     """`run`, for code that has no event loop."""
     with naming_limits(), lent_spawner() as spawner:
         from amr.executors.processes.engine import Engine

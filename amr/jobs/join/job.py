@@ -130,7 +130,8 @@ class JoinMap(BlockMapper):
     async def _broadcast_if_cheaper(self, stage: Stage, feed: Feed) -> Stage | None:
         """Broadcast if the copies of the right side are less than a shuffle would move."""
         options = stage.options
-        kills_a_reducer = any(fault.worker.startswith("reducer") for fault in options.faults)
+        reducers = options.hosts[options.mappers :]
+        kills_a_reducer = any(fault.worker in reducers for fault in options.faults)
         if kills_a_reducer or not isinstance(stage.source, UnionSource):
             return None
         await feed.draw_all()

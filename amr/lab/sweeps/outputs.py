@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 from typing import Any
 
-from amr.model.comparable import Narrow, frozen
+from amr.records.comparable import Narrow, frozen
 
 Pair = tuple[Any, Any]
 

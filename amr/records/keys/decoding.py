@@ -1,7 +1,6 @@
 """Decodes keys a column at a time. It must give what `canonical` and `originals` give for one."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -62,7 +61,7 @@ def tags_of(encoded: Array) -> Numbers:
     return tags
 
 
-def _by_code(codes: Numbers, decode: Callable[[Numbers], Column]) -> list[Any]:
+def _by_code(codes: Numbers, decode: Callable[[Numbers], Column]) -> list[object]:
     """Decode the rows of each code together, and return all of them in their places."""
     order, keys = stable_order(codes), np.empty(len(codes), object)
     for rows in filter(len, np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)):

@@ -122,11 +122,11 @@ class _Encoder:
             return encoded, None
         return encoded, interleave([blanks(len(c)) if o is None else o for c, o in parts], rows)
 
-    def _each(self, keys: list[Any]) -> _Encoded:
+    def _each(self, keys: list[object]) -> _Encoded:
         encoded = pa.array([scalar.encode_key(key, self.depth) for key in keys], BINARY)
         return encoded, self._originals(keys)
 
-    def _originals(self, keys: list[Any]) -> Array | None:
+    def _originals(self, keys: list[object]) -> Array | None:
         originals = list(map(original_of, keys)) if self.exact else []
         return pa.array(originals, BINARY) if any(originals) else None
 

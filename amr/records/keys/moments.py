@@ -1,6 +1,4 @@
-"""The canonical form of dates, datetimes and durations, a column at a time. `keys` defines it."""
-
-from typing import Any
+"""The canonical form of dates, datetimes and durations, a column at a time. See `canonical`."""
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +14,7 @@ _MIDDLE = 0x40
 """The first digit of zero, which sorts after the negative counts."""
 
 
-def encode_moments(moments: list[Any], kind: type) -> Array | None:
+def encode_moments(moments: list[object], kind: type) -> Array | None:
     """Encode keys of exactly this type, if all of them are plain and alike."""
     if not any(kind is coding.kind for coding in _LETTERS) or not keys.is_plain(moments[0]):
         return None
@@ -31,7 +29,7 @@ def encode_moments(moments: list[Any], kind: type) -> Array | None:
     return binary_from(np.full(len(counts), _WIDTH), table)
 
 
-def decode_moments(encoded: Array) -> list[Any] | None:
+def decode_moments(encoded: Array) -> list[object] | None:
     """Decode plain keys of one kind that count within 63 bits; return None for any others."""
     data = used_bytes(encoded)
     if len(data) != _WIDTH * len(encoded):

@@ -1,4 +1,4 @@
-"""The canonical form of numbers, a column at a time. `keys` is the definition."""
+"""The canonical form of numbers, a column at a time. `canonical` is the definition."""
 
 import numpy as np
 import pyarrow as pa

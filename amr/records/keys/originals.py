@@ -46,7 +46,7 @@ def shape_in(original: bytes) -> tuple[type, list[bytes]] | None:
     return unpack(shell) if shell else tuple, originals
 
 
-def decode_key(encoded: bytes, original: bytes = b"") -> Any:
+def decode_key(encoded: bytes, original: bytes = b"") -> object:
     """Return the user's key."""
     if (shape := shape_in(original)) is None:
         return unpack(original) if original else decode_plain(encoded)

@@ -72,9 +72,9 @@ class Script:
                 self._check(pipes, Path(home))
             except ScriptFailed as error:
                 place = f" ({scope.context.path})" if scope.context.path else ""
-                words = f"\n{reporter.summary()}" if hasattr(pipes, "process") else ""
+                stderr = f"\n{reporter.summary()}" if hasattr(pipes, "process") else ""
                 raise TaskError(
-                    f"{self._name} in {scope.context.task}{place} {error}.{words}"
+                    f"{self._name} in {scope.context.task}{place} {error}.{stderr}"
                 ) from error
 
     def _launch(

@@ -16,7 +16,8 @@ from amr.model.checks import name_of
 from amr.model.columns import Pairs
 from amr.model.context import Pulse, current_scope, set_aside
 from amr.model.copies import ATOMS, copy_of, rough_size
-from amr.model.errors import OutputError, TaskError
+from amr.model.errors import AmrError, OutputError, TaskError
+from amr.model.job import Mapper, Reducer
 from amr.model.stores import gather
 from amr.records.values.columns import Values, repeated
 from amr.tasks.calls.batch_output import Output, as_pairs
@@ -50,10 +51,10 @@ class Emitter:
 
     def run(
         self,
-        function: Callable[..., Any] | None,
+        function: Callable[..., object] | None,
         place: Callable[[int], str],
-        items: list[Any],
-        *more: Iterable[Any],
+        items: list[object],
+        *more: Iterable[object],
     ) -> Iterator[Output]:
         """Yield the pairs of `function(item, *more)` for each item; with None, items are pairs."""
         stage: Stage | None = scope.stage if (scope := current_scope()) else None
@@ -109,12 +110,15 @@ class Emitter:
             if len(column):
                 yield (column, values) if isinstance(values, Values) else Pairs(column, values)
 
-    def clean_up(self, instance: Any) -> Iterator[Pairs]:
+    def clean_up(self, instance: Mapper | Reducer) -> Iterator[Pairs]:
         """Yield the pairs of a mapper's or a reducer's `cleanup`."""
         return map(as_pairs, self.run(type(instance).cleanup, lambda _: "cleanup()", [instance]))
 
     def run_skipping(
-        self, function: Callable[[Any], Any] | None, place: Callable[[int], str], items: list[Any]
+        self,
+        function: Callable[[object], object] | None,
+        place: Callable[[int], str],
+        items: list[object],
     ) -> Iterator[Output]:
         """Like `run`, but a record that fails is set aside, with all that it has yielded."""
 
@@ -137,7 +141,7 @@ class Emitter:
         scratch = scope.stage.scratch if (scope := current_scope()) and scope.stage else None
         return self.run(whole_or_nothing, place, items, range(len(items)))
 
-    def failure(self, function: object, where: str, error: BaseException) -> Any:
+    def failure(self, function: object, where: str, error: BaseException) -> AmrError:
         """Return the error for what a call raised."""
         if not isinstance(error, NotAPair):
             return task_error(f"{self._phase} failed at {where}", error)
@@ -169,7 +173,7 @@ class Emitter:
         self.block_pairs = min(fitting, 8 * self.block_pairs, most)
 
 
-def as_pair(pair: Any) -> tuple[Any, Any]:
+def as_pair(pair: object) -> tuple[object, object]:
     """Return a key and a value. A pattern, unlike unpacking, refuses a two-letter string."""
     match pair:
         case (key, value):
@@ -177,7 +181,7 @@ def as_pair(pair: Any) -> tuple[Any, Any]:
     raise NotAPair("yielded", short(pair))
 
 
-def output_of(returned: Any) -> Iterable[Any]:
+def output_of(returned: object) -> Iterable[object]:
     """Return the pairs that a function returned."""
     if returned is None:
         return ()
@@ -191,7 +195,7 @@ def _position(items: Iterator[object], keys: list[object]) -> tuple[int, int]:
 
 
 def _pairs_of(
-    function: Callable[..., Any] | None, items: Iterator[Any], *more: Any
+    function: Callable[..., Any] | None, items: Iterator[object], *more: Iterable[object]
 ) -> Iterator[Any]:
     if function is None:
         return items
@@ -199,7 +203,7 @@ def _pairs_of(
     return chain.from_iterable(calls(function, items, *more))
 
 
-def _checked_calls(function: Callable[..., Any], *columns: Iterable[Any]) -> Iterator[Any]:
+def _checked_calls(function: Callable[..., object], *columns: Iterable[object]) -> Iterator[Any]:
     # Not map(): it would take a StopIteration from the function for the end of the input.
     for arguments in zip(*columns, strict=False):
         returned = function(*arguments)

@@ -15,9 +15,11 @@ import linecache
 import tokenize
 import warnings
 from bisect import bisect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import accumulate
 from types import CodeType
+
+from amr.caller.code_names import with_nested
 
 _MOST_LINES = 2000
 _MOST_CHARACTERS = 100_000
@@ -62,7 +64,7 @@ def _imports(definition: ast.FunctionDef, code: CodeType) -> list[ast.stmt]:
     """Python compiles `name.f()` as a method call unless the file imports `name`."""
     method_ends = {
         (step.positions.end_lineno, step.positions.end_col_offset)
-        for inner in _with_nested(code)
+        for inner in with_nested(code)
         for step in dis.get_instructions(inner)
         if step.positions and (step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr)
     }
@@ -80,12 +82,5 @@ def _compiled(tree: ast.Module, like: CodeType) -> CodeType | None:
     module = compile(ast.fix_missing_locations(tree), like.co_filename, "exec", flags, True)
     place = like.co_qualname, like.co_firstlineno
     return next(
-        (c for c in _with_nested(module) if (c.co_qualname, c.co_firstlineno) == place), None
+        (c for c in with_nested(module) if (c.co_qualname, c.co_firstlineno) == place), None
     )
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)

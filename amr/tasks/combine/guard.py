@@ -24,11 +24,11 @@ import pyarrow.compute as pc
 
 from amr.model.checks import name_of
 from amr.model.columns import as_list
-from amr.model.comparable import frozen
 from amr.model.context import Scope, context, entered
 from amr.model.errors import CombinerError
 from amr.model.job import BlockReducer
 from amr.records.batch import Batch
+from amr.records.comparable import frozen
 from amr.records.values.columns import Values
 from amr.tasks.calls.job_copies import separate_copy
 from amr.tasks.combine.purity import only_computes

@@ -24,7 +24,7 @@ COUNT_FIX = (
     "sum(values), or use reduce=amr.Count()."
 )
 _PROBE = (1, 2, 9)
-_FIX_BY_ANSWER = {
+_FIX_BY_ANSWER: dict[object, str] = {
     4: MEAN_FIX,
     3: COUNT_FIX,
     2: "A median of medians is not the median. Leave the combiner out, or count each value.",
@@ -32,7 +32,7 @@ _FIX_BY_ANSWER = {
 }
 
 
-def pairs_of(function: Any, key: Any, values: Sequence[Any]) -> list[tuple[Any, Any]]:
+def pairs_of(function: Any, key: object, values: Sequence[object]) -> list[tuple[object, object]]:
     """Return what a function, or a fresh copy of a `Reducer`, yields for copies of these values."""
     if not values:
         return []
@@ -44,12 +44,12 @@ def pairs_of(function: Any, key: Any, values: Sequence[Any]) -> list[tuple[Any, 
     return _taken(task.reduce(key, values)) + _taken(task.cleanup())
 
 
-def combined(combiner: Any, key: Any, values: Sequence[Any]) -> list[Any]:
+def combined(combiner: Any, key: object, values: Sequence[object]) -> list[object]:
     """Return the values that a combiner makes of these."""
     return [value for _, value in pairs_of(combiner, key, values)]
 
 
-def known_fix(function: Any, key: Any) -> str | None:
+def known_fix(function: Any, key: object) -> str | None:
     """Return the fix, if the function answers as one of the usual mistakes does."""
     with suppress(*USER_FAILURES):
         (answer,) = combined(function, key, _PROBE)
@@ -57,5 +57,5 @@ def known_fix(function: Any, key: Any) -> str | None:
     return None
 
 
-def _taken(returned: Any) -> list[tuple[Any, Any]]:
+def _taken(returned: object) -> list[tuple[object, object]]:
     return [(key, copy_of(value)) for key, value in map(as_pair, output_of(returned))]

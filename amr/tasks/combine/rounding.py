@@ -21,8 +21,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amr.model.comparable import Narrow, frozen
 from amr.records.arrays import Numbers
+from amr.records.comparable import Narrow, frozen
 from amr.tasks.calls.job_copies import Restoring
 from amr.tasks.failures import USER_FAILURES
 

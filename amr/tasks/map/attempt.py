@@ -66,7 +66,7 @@ class MapAttempt:
                 self._buffer.flush()
 
     def _entered(self, index: int, attempt: int, split: Split) -> AbstractContextManager[None]:
-        name = Task(Kind.MAP, index).name
-        self._scope = self._stage.scope(name, attempt, split.path, self._tally, self._pulse)
+        task = Task(Kind.MAP, index)
+        self._scope = self._stage.scope(task, attempt, split.path, self._tally, self._pulse)
         self._scope.split = split
         return entered(self._scope)

@@ -6,6 +6,8 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+import pyarrow as pa
+
 from amr.model.columns import as_list
 from amr.model.context import Pulse, current_scope, set_aside
 from amr.model.copies import copy_of
@@ -33,9 +35,7 @@ class Mapping:
         self._map_batches = stage.job.map_batches
         if stage.job.map is None and stage.source.has_pair_columns and not stage.options.trace:
             self._map_batches = self._map_batches or attrgetter("columns")
-        self._is_columnar = self._map_batches is not None or (
-            isinstance(stage.job.map, BlockMapper) and stage.job.map.is_columnar
-        )
+        self._is_columnar = self._map_batches is not None or stage.job.maps_columns
 
     def near(self) -> str:
         """Say roughly where the latest pairs came from."""
@@ -110,7 +110,9 @@ class Mapping:
                 yield from self._map_records(calls.replay(function), chunk)
             yield from hook("cleanup")
 
-    def _map_records(self, function: Callable[[Any], Any] | None, chunk: Chunk) -> Iterator[Output]:
+    def _map_records(
+        self, function: Callable[[object], object] | None, chunk: Chunk
+    ) -> Iterator[Output]:
         options = self._stage.options
         run = self._emitter.run_skipping if options.skip_bad_records else self._emitter.run
         if not options.trace:
@@ -121,7 +123,11 @@ class Mapping:
             yield from self._traced([copy_of(record)], run(function, place, [record]))
 
     def _map_batch(
-        self, function: Callable[[Any], Any], batch: Any, place: Callable[[int], str], first: int
+        self,
+        function: Callable[[object], object],
+        batch: pa.RecordBatch,
+        place: Callable[[int], str],
+        first: int,
     ) -> Iterator[Output]:
         counters = self._tally.user_counters
         before = dict(counters) if self._stage.options.skip_bad_records else {}
@@ -146,7 +152,7 @@ class Mapping:
         elif output is not None:
             yield output
 
-    def _traced(self, records: list[Any], blocks: Iterable[Output]) -> Iterable[Output]:
+    def _traced(self, records: list[object], blocks: Iterable[Output]) -> Iterable[Output]:
         if not self._stage.options.trace:
             return blocks
         return traced(self._tally, "map", None, records, map(as_pairs, blocks))

@@ -8,7 +8,7 @@ from amr.records.batch import Batch
 from amr.records.frames import unseal
 from amr.records.grouping import Groups
 from amr.report.measurements import PartitionLoad
-from amr.schedule.tasks import Kind, Try
+from amr.schedule.tasks import Kind, Task, Try
 from amr.tasks.part_output import write_part
 from amr.tasks.reduce.paging import whole_groups
 from amr.tasks.reduce.reduction import Reduction, Whole
@@ -26,7 +26,7 @@ def run_reduce(
     tally = Tally()
     load = tally.loads[partition] = PartitionLoad()
     began_s, cpu_s = time.monotonic(), time.process_time()
-    with entered(stage.scope(f"reduce-{partition}", attempt, None, tally, pulse)):
+    with entered(stage.scope(Task(Kind.REDUCE, partition), attempt, None, tally, pulse)):
         sorter = Sorter(stage, tally, pulse)
         groups = whole_groups(in_order(stage, sorter, segments), stage)
         output = Reduction(stage, tally, pulse).run(_measured(groups, stage, tally, load, pulse))
@@ -47,7 +47,7 @@ def run_combine(
 ) -> None:
     """Combine segments and send the result on: a rack's output, or a share of the hot keys."""
     is_rack = one.task.kind is Kind.COMBINE
-    with entered(stage.scope(one.task.name, one.nth, None, tally, pulse)):
+    with entered(stage.scope(one.task, one.nth, None, tally, pulse)):
         sorter = Sorter(stage, tally, pulse)
         for block in in_order(stage, sorter, segments):
             for combined in sorter.combine(Groups.of_sorted(block)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import pyarrow.compute as pc
 
@@ -17,9 +16,9 @@ from amr.records.keys.encoding import canonical_keys, escaped
 from amr.tasks.failures import blaming, short
 
 
-def with_ranks(batch: Batch, order_by: Callable[[Any], Any]) -> Batch:
+def with_ranks(batch: Batch, order_by: Callable[[object], object]) -> Batch:
     """Return a row for each value, whose key sorts by the key and then by `order_by(value)`."""
-    ranks: list[Any] = []
+    ranks: list[object] = []
 
     def doing() -> str:
         return f"order_by failed at key {short(as_list(batch.expanded().user_keys())[len(ranks)])}"

@@ -138,7 +138,7 @@ def _find(batch: Batch, keys: list[bytes]) -> tuple[Numbers, Numbers]:
     return rows, numbers[rows]
 
 
-def _long_bits(number: Any, key: Any) -> int:
+def _long_bits(number: object, key: object) -> int:
     if type(number) is not int or not -(2**63) <= number < 2**63:
         raise UsageError(
             f'partition="hadoop" places str, bytes and 64-bit int keys, not {short(key)}. '

@@ -21,6 +21,7 @@ from amr.records.arrays import Numbers, offsets_of
 from amr.records.batch import Batch
 from amr.records.grouping import sort
 from amr.records.values.columns import Values
+from amr.schedule.tasks import Kind, Task
 from amr.tasks.map.encoding import batch_of
 from amr.tasks.map.mapping import Mapping
 from amr.tasks.shuffle.partition import ByRange, Partitioner
@@ -109,7 +110,7 @@ class _Sampler:
         probed_bytes = sum(probe.size_bytes for probe in probes)
         weight = split.size_bytes / probed_bytes if probed_bytes else 1
         mapping = Mapping(stage, tally, self.pulse)
-        scope = stage.scope(f"map-{index}", self.attempt, split.path, tally, self.pulse)
+        scope = stage.scope(Task(Kind.MAP, index), self.attempt, split.path, tally, self.pulse)
         # A map that needs the records before may fail on a sample alone. The run will tell.
         with entered(scope), suppress(TaskError):
             chunks = (chunk for probe in probes for chunk in mapping.chunks(probe))

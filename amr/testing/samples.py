@@ -15,7 +15,7 @@ import pyarrow as pa
 from amr.engine.inputs import Feed, open_input
 from amr.engine.threads import block_on
 from amr.model.copies import copy_of
-from amr.model.job import BlockMapper, Job
+from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.model.stores import Chunk, Source, Split
 from amr.tasks.failures import blaming
@@ -24,7 +24,7 @@ MOST_RECORDS = 1000
 _MOST_SPLITS = 8
 
 
-class Specimen(NamedTuple):
+class Sample(NamedTuple):
     """One record, or one row as an Arrow batch. `number` is its place in input order."""
 
     number: int
@@ -32,20 +32,20 @@ class Specimen(NamedTuple):
     place: str
     path: str | None = None
 
-    def plain(self) -> Any:
+    def plain(self) -> object:
         """Return the record as a user would type it."""
         is_row = isinstance(self.record, pa.RecordBatch)
         return self.record.to_pylist()[0] if is_row else self.record
 
 
-class SpecimenSource(Source):
-    """Each split is a list of specimens."""
+class SampleSource(Source):
+    """Each split is a list of samples."""
 
-    def splits(self) -> Iterable[Any]:
+    def splits(self) -> Iterable[object]:
         return ()
 
-    def read(self, split: Any) -> Iterable[Any]:
-        return [specimen.record for specimen in split]
+    def read(self, split: Sequence[Sample]) -> Iterable[object]:
+        return [sample.record for sample in split]
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
         records = [copy_of(record) for record in self.read(split.part)]
@@ -55,18 +55,18 @@ class SpecimenSource(Source):
         if not isinstance(split.part[0].record, pa.RecordBatch):
             yield from super().batches(split)
             return
-        for _, group in groupby(split.part, lambda specimen: specimen.record.schema):
+        for _, group in groupby(split.part, lambda sample: sample.record.schema):
             rows = list(group)
             yield Chunk(pa.concat_batches(self.read(rows)), [s.place for s in rows].__getitem__)
 
 
-def splits_of(groups: Iterable[Sequence[Specimen]]) -> list[Split]:
+def splits_of(groups: Iterable[Sequence[Sample]]) -> list[Split]:
     """Return a split for each group, or more, since a split never spans files."""
     runs = chain.from_iterable(groupby(group, lambda s: s.path) for group in groups)
     return [Split(list(run), 1, path) for path, run in runs]
 
 
-def take_specimens(given: Any, job: Job, options: Options) -> tuple[list[Specimen], bool]:
+def take_samples(given: object, job: Job, options: Options) -> tuple[list[Sample], bool]:
     """Return up to `MOST_RECORDS` records, and whether they are all of the input."""
     take = partial(block_on, partial(_take, given, job, options))
     if asyncio._get_running_loop() is None:
@@ -75,7 +75,7 @@ def take_specimens(given: Any, job: Job, options: Options) -> tuple[list[Specime
         return thread.submit(take).result()
 
 
-async def _take(given: Any, job: Job, options: Options) -> tuple[list[Specimen], bool]:
+async def _take(given: object, job: Job, options: Options) -> tuple[list[Sample], bool]:
     async with AsyncExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="amr-"))
         options = replace(options, split_size=None, mappers=_MOST_SPLITS)
@@ -99,13 +99,10 @@ async def _take(given: Any, job: Job, options: Options) -> tuple[list[Specimen],
         return [s._replace(number=n) for n, s in enumerate(found)], not has_more
 
 
-def _read(feed: Feed, job: Job, split: Split) -> Iterator[Specimen]:
-    columnar = job.map_batches is not None or (
-        isinstance(job.map, BlockMapper) and job.map.is_columnar
-    )
+def _read(feed: Feed, job: Job, split: Split) -> Iterator[Sample]:
     with blaming(f"reading {split.path or 'the input'} failed"):
-        for chunk in (feed.source.batches if columnar else feed.source.chunks)(split):
+        for chunk in (feed.source.batches if job.maps_columns else feed.source.chunks)(split):
             for index in range(len(chunk.records)):
                 rows = chunk.records
                 record = rows[index] if isinstance(rows, list) else rows.slice(index, 1)
-                yield Specimen(0, record, chunk.place(index), split.path)
+                yield Sample(0, record, chunk.place(index), split.path)

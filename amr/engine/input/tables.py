@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from amr.engine.drawing import Spooler
-from amr.engine.shares import Shares
+from amr.engine.input.iterables import Spooler
+from amr.engine.input.shares import Shares
 from amr.formats.rows import refuse_repeats
 from amr.formats.tables.source import blocks_of, encoded
-from amr.model.errors import InputError
+from amr.model.errors import InputError, raising_as
 from amr.model.stores import Split
 
 if TYPE_CHECKING:
@@ -34,11 +34,8 @@ def is_table(given: object) -> bool:
 
 def whole_table(table: object) -> pa.Table:
     """Read a table that may be a stream into one that can be read many times."""
-    reader = _reader(table)
-    try:
-        return reader.read_all()
-    except Exception as error:
-        raise InputError(f"Reading the table raised {type(error).__name__}: {error}") from error
+    with raising_as(InputError, "Reading the table"):
+        return _reader(table).read_all()
 
 
 def table_splits(table: object, spooler: Spooler, shares: Shares) -> Iterator[Split]:

@@ -37,5 +37,5 @@ def frozen(value: Any, narrow: bool = False) -> Hashable:
     return bytes(cloudpickle.dumps(value))
 
 
-def _unordered(items: Iterable[Any]) -> Hashable:
+def _unordered(items: Iterable[object]) -> Hashable:
     return tuple(sorted(map(frozen, items), key=repr))

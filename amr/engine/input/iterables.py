@@ -8,18 +8,18 @@ import os
 import tempfile
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from operator import length_hint
-from typing import Any
+from typing import BinaryIO
 
-from amr.engine.shares import Shares
+from amr.engine.input.shares import Shares
 from amr.engine.threads import UserThread, in_thread
 from amr.formats.spool import Spooled, SpoolSource
 from amr.model.copies import sized_copy
-from amr.model.errors import AmrError, InputError, writing_to
+from amr.model.errors import InputError, raising_as, writing_to
 from amr.model.stores import Split
 from amr.records.pickling import TooLarge, pack_input
 
@@ -67,7 +67,7 @@ class Spooler:
         """When a split begun now is cut short, so that a slow source's records get mapped."""
         return math.inf if self._split_bytes is None else time.monotonic() + _SLOW_SOURCE_S
 
-    def write(self, records: list[Any]) -> None:
+    def write(self, records: list[object]) -> None:
         """Add records to the open split: as one block, or as more if they are large."""
         try:
             block = pack_input(records, _MOST_BLOCK_BYTES if len(records) > 1 else math.inf)
@@ -95,8 +95,8 @@ class Spooler:
         self._path, self._block_bytes, self._first = None, [], self._next
         return Split(spooled, sum(spooled.block_bytes))
 
-    def fill(self, records: Iterator[Any], settled: bool) -> tuple[Split, bool]:
-        """Draw one split, and say if there may be more. `settled` records no longer change."""
+    def fill(self, records: Iterator[object], settled: bool) -> tuple[Split, bool]:
+        """Draw one split, and say if there may be more. `settled` records need no copies."""
         self._due_s = self.waits_until_s
         while not self.full and (settled or time.monotonic() < self._due_s):
             with self.drawing():
@@ -115,25 +115,17 @@ class Spooler:
         """Make a `fill` on another thread end with its next record."""
         self._due_s = -math.inf
 
-    @contextmanager
-    def drawing(self) -> Iterator[None]:
+    def drawing(self) -> AbstractContextManager[None]:
         """Report what the user's iterable raises."""
-        try:
-            yield
-        except AmrError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"Reading {self._name} raised {type(error).__name__}: {error}"
-            ) from error
+        return raising_as(InputError, f"Reading {self._name}")
 
-    def _open(self) -> Any:
+    def _open(self) -> BinaryIO:
         if self._path is not None:
             return open(self._path, "ab")
         descriptor, self._path = tempfile.mkstemp(prefix="input-", dir=self._folder)
         return open(descriptor, "wb")
 
-    def _copies(self, records: Iterator[Any]) -> list[Any]:
+    def _copies(self, records: Iterator[object]) -> list[object]:
         block, now, room_bytes = [], time.monotonic, _MOST_BLOCK_BYTES
         for record in records:
             if type(record) is str:
@@ -148,7 +140,7 @@ class Spooler:
 
 
 def is_settled(records: object) -> bool:
-    """Whether drawing runs no user code."""
+    """Whether iterating runs no user code, so that no record can change while it is drawn."""
     return type(records) in (list, tuple, range, set, frozenset, type({}.items()), Drawn)
 
 
@@ -186,9 +178,9 @@ async def draw(
         thread.close()
 
 
-async def draw_async(records: AsyncIterable[Any], spooler: Spooler) -> AsyncGenerator[Split]:
+async def draw_async(records: AsyncIterable[object], spooler: Spooler) -> AsyncGenerator[Split]:
     """The same for an async iterable, which runs on the caller's loop."""
-    block: list[Any] = []
+    block: list[object] = []
     due_s, room_bytes = spooler.waits_until_s, _MOST_BLOCK_BYTES
     with spooler.drawing():
         async for record in records:
