@@ -89,6 +89,10 @@ class Network:
         steps = self.link_bytes_per_s.get(name, ())
         return steps if steps and steps[0][0] == 0 else ((0.0, usual_bytes_per_s), *steps)
 
+    def host_bytes_per_s(self, host: str) -> float:
+        """Return the lowest rate that one host's link ever has."""
+        return min(rate for _, rate in self.rate_steps(host, self.bytes_per_s))
+
     def check_hosts(self, hosts: Collection[str]) -> None:
         """Refuse a name that is no host or rack of the run, and a host that is in no rack."""
         known = dict.fromkeys(hosts)
