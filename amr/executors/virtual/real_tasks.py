@@ -86,7 +86,7 @@ class RealTasks:
         if tries[0].task.kind not in (Kind.MAP, Kind.SAMPLE):
             return await self._answer_level(need, policy)
         if tries[0].task.kind is Kind.SAMPLE:
-            return await self._answer_sample()
+            return await self._answer_sample(policy)
         holding = Handover.HOLD if closing else None
         every = range(len(self._splits))
         task = closed = None
@@ -125,10 +125,10 @@ class RealTasks:
         self._outputs[order.attempt] = order.host, closed
         return Effort(task, part_of(closed, self._costs, closing=True), tally)
 
-    async def _answer_sample(self) -> Effort | Failure:
+    async def _answer_sample(self, policy: Policy) -> Effort | Failure:
         task = Task(Kind.SAMPLE, 0)
         wanted = _Wanted(
-            (self._stage_key, task, tuple(self._split_keys)),
+            (self._stage_key, task, tuple(self._split_keys), policy.layout.mappers),
             task,
             lambda nth: Request(Order(0, (Try(task, nth),), True, self._splits)),
         )

@@ -145,7 +145,9 @@ class VirtualStage:
         stage = self.for_workers
         if self._shared is None:
             return None, range(len(splits))
-        work = stage.job, stage.source, stage.options, self._watcher.stage_number
+        # Of all tasks only the sample looks at the number of hosts, and its own key has that.
+        options = replace(stage.options, mappers=1)
+        work = stage.job, stage.source, options, self._watcher.stage_number
 
         @cache
         def content_of(path: str) -> bytes:
