@@ -44,7 +44,7 @@ SavedReport = Annotated[str, Parameter(help="A file saved with --report, or an o
 
 @app.command(sort_key=0)
 def demo(*files: Annotated[str, Parameter(help="Text to count.")], html: Page = None) -> None:
-    """Show what a combiner does for a slow network, and a partitioner for skew."""
+    """Show what a combiner does for a cluster's network and its busiest reducer."""
     from amr.engine.threads import block_on
     from amr.lab.demo import demo as run_demo
 

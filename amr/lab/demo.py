@@ -1,4 +1,4 @@
-"""The demo: what a combiner does for a slow network, then what a partitioner does for skew."""
+"""The demo: what a combiner does on a cluster, and then how much of that compression does too."""
 
 import asyncio
 import math
@@ -8,33 +8,36 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from amr.executors.processes.engine import Engine
+from amr.formats.synthetic import zipf
 from amr.jobs.builtins import wordcount
 from amr.lab.demo_text import write_text
 from amr.lab.sweeps.comparison import compare
-from amr.lab.sweeps.findings import Row, payoff, typical
+from amr.lab.sweeps.findings import Row, typical
 from amr.lab.sweeps.table import Comparison
-from amr.model.settings.units import format_rate, format_size
+from amr.model.aggregators import Max
+from amr.model.job import Job
+from amr.model.settings.cluster import Cluster
+from amr.model.settings.network import Network
+from amr.model.settings.units import format_size
 from amr.report.html.viewable import require_libraries
-from amr.report.plain import format_seconds, key_label
-from amr.report.report import Report
+from amr.report.plain import format_seconds
 from amr.report.saving import FilePath, save
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-_WORKERS = 4
-# The slow link is chosen so that the slowest run's shuffle takes about this long, on any input.
-_SLOW_SHUFFLE_S = 1.6
-_SPEEDS = (1, 10, 100)
+_CLUSTER = Cluster(hosts=8, cores=8)
+_NETWORK = Network("1Gbit/s", racks=2, oversubscription=10)
+_READINGS, _STATIONS = 5_000_000, 1_000
 _BAR_WIDTH = 14
 
 
 async def demo(
     paths: Sequence[FilePath] = (), html: FilePath | None = None, console: "Console | None" = None
 ) -> dict[str, Comparison]:
-    """Count the words of `paths`, or of made-up text, and print the story.
+    """Print both lessons. The second counts the words of `paths`, or of made-up text.
 
-    Returns its comparisons by title, and writes them as one page if `html` names a file.
+    Returns the comparisons by title, and writes them as one page if `html` names a file.
     """
     from rich.console import Console
 
@@ -47,99 +50,82 @@ async def demo(
         console.print(words, style=style, markup=False, emoji=False, highlight=False, width=width)
 
     with tempfile.TemporaryDirectory(prefix="amr-demo-") as folder:
-        # One file for each mapper, so that all send as much, whichever of them starts first.
-        origin = await asyncio.to_thread(write_text, paths, Path(folder), _WORKERS)
-        async with Engine(mappers=_WORKERS, reducers=_WORKERS, split_size="1GB") as engine:
-            pilot = await engine.run(wordcount, folder, combine="off", compression="none")
-            slow, *faster = _rates(pilot.report)
-            words = pilot.counters["map_output_records"]
-            key, count = pilot.report["skew"]["hot_keys"][0]
+        text = Path(folder, "text.txt")
+        origin = await asyncio.to_thread(write_text, paths, text)
+        say(
+            f"The cluster has {_CLUSTER}, in {_NETWORK.racks} racks. Links carry {_NETWORK.rate}, "
+            f"and a rack's uplink is oversubscribed {_NETWORK.oversubscription:g}:1. The jobs "
+            "really run here, and the times are that cluster's."
+        )
+        async with Engine(cluster=_CLUSTER, network=_NETWORK) as engine:
+            say("\n1. A combiner relieves the network and the busiest reducer", "bold")
             say(
-                f"Counting {words:,} words of {origin}, with {_WORKERS} mappers and {_WORKERS} "
-                f"reducers, each on a link of {slow}."
+                f"The highest temperature at each of {_STATIONS:,} stations, from {_READINGS:,} "
+                "made-up readings. Some stations report far more often than others."
             )
+            readings = zipf(_READINGS, _STATIONS, value_range=(-500, 500))
+            highest = await compare(
+                Job(reduce=Max()), readings, engine=engine, combine=["off", "auto"]
+            )
+            _show(console, highest)
+            say(_combining_lesson(*highest.rows))
 
-            say("\n1. Bandwidth: a combiner adds up each mapper's counts before they cross", "bold")
-            bandwidth = await compare(
+            say("\n2. Where every value is 1, compression does much of the same", "bold")
+            say(f"Word count of {origin}.")
+            counts = await compare(
                 wordcount,
-                folder,
+                text,
                 engine=engine,
-                network=[slow, *faster],
                 compression=["none", "zstd"],
                 combine=["off", "node"],
             )
-            on_slow = [row for row in bandwidth.rows if row["network"] == slow]
-            _show(console, on_slow, ["compression", "combine"])
-            say(_bandwidth_moral(*on_slow))
-            plain = [row for row in bandwidth.rows if row["compression"] == "none"]
-            say(f"\nFaster links were tried too, uncompressed. {payoff(plain)}")
-            if any(row["bottleneck"] == "host" for row in on_slow):
-                say('A bottleneck of "host" means that this machine, not the links, set the time.')
+            _show(console, counts)
+            say(_compression_lesson(*counts.rows))
 
-            share = f'"{key_label(key, 20)}" is {count / words:.0%} of the words'
-            say(f"\n2. Skew: {share} (combiner off, compression off)", "bold")
-            skew = await compare(
-                wordcount,
-                folder,
-                engine=engine,
-                network=slow,
-                combine="off",
-                compression="none",
-                partition=["hash", "balanced", "spread"],
-            )
-            _show(console, skew.rows, ["partition"])
-            say(_skew_moral(*skew.rows))
-
-    story = {"Bandwidth: combining and compression": bandwidth, "Skew: three partitioners": skew}
+    lessons = {"Highest temperature: a combiner": highest, "Word count: compression": counts}
     if html is not None:
-        await asyncio.to_thread(_write_page, story, html)
+        await asyncio.to_thread(_write_page, lessons, html)
         say(f"\nThe charts are in {html}.")
-    return story
+    return lessons
 
 
-def _write_page(story: dict[str, Comparison], path: FilePath) -> None:
+def _write_page(lessons: dict[str, Comparison], path: FilePath) -> None:
     from amr.lab.sweeps.page import comparison_page
 
-    save(comparison_page(story, whole=True), path)
+    save(comparison_page(lessons, whole=True), path)
 
 
-def _rates(report: Report) -> list[str]:
-    traffic = report["traffic"]
-    busiest_bytes = max(*map(sum, traffic), *map(sum, zip(*traffic, strict=True)))
-    bits_per_s = math.ceil(busiest_bytes * 8 / _SLOW_SHUFFLE_S)
-    return [format_rate(float(f"{bits_per_s:.2g}") / 8 * speed) for speed in _SPEEDS]
-
-
-def _bandwidth_moral(plain: Row, combined: Row, packed: Row, both: Row) -> str:
-    def gain(before: Row, after: Row) -> str:
-        return (
-            f"{after['wire_bytes'] / before['wire_bytes']:.1%} of the bytes in "
-            f"{after['seconds'] / before['seconds']:.0%} of the time"
-        )
-
+def _combining_lesson(off: Row, auto: Row) -> str:
     return (
-        f"Without compression, the combiner sends {gain(plain, combined)}. Compression removes "
-        f"much the same repetition: with it on, the combiner sends {gain(packed, both)}."
+        f'Under the default, "auto", hosts send only the highest that they have seen. That takes '
+        f"{_share(auto, off, 'wire_bytes'):.1%} of the bytes and "
+        f"{_share(auto, off, 'seconds'):.0%} of the time, and gives the same answer."
     )
 
 
-def _skew_moral(hashed: Row, balanced: Row, spread: Row) -> str:
+def _compression_lesson(plain: Row, combined: Row, compressed: Row, both: Row) -> str:
     return (
-        f'With "hash", the busiest reducer gets {hashed["imbalance"]:.2f} times the mean. Placing '
-        f'whole keys by weight ("balanced") gives {balanced["imbalance"]:.2f}, and cannot go under '
-        f'{balanced["floor"]:.2f}. Sharing hot keys between reducers ("spread") gives '
-        f"{spread['imbalance']:.2f}. All runs gave the same counts."
+        f"Alone, the combiner leaves {_share(combined, plain, 'wire_bytes'):.0%} of the bytes, and "
+        f"compression leaves {_share(compressed, plain, 'wire_bytes'):.0%}. On top of compression, "
+        f"which is the default, the combiner sends {_share(both, compressed, 'wire_bytes'):.0%} of "
+        f"the bytes in {_share(both, compressed, 'seconds'):.0%} of the time."
     )
 
 
-def _show(console: "Console", rows: Sequence[Row], names: Sequence[str]) -> None:
+def _share(row: Row, of: Row, field: str) -> float:
+    """A text of a word or two may send nothing over a link."""
+    return float(row[field] / of[field]) if of[field] else 1.0
+
+
+def _show(console: "Console", comparison: Comparison) -> None:
     """Print a column per setting, with a bar for the bytes that each reducer received."""
     from rich import box
     from rich.bar import Bar
     from rich.table import Table
 
+    rows, names = comparison.rows, comparison.varied
     loads = [[load["wire_bytes"] for load in typical(row["reports"])["reducers"]] for row in rows]
-    most = max(map(max, loads))
+    most = max(1, *map(max, loads))
     table = Table(box=box.SIMPLE_HEAD, padding=(0, 1), collapse_padding=True, pad_edge=False)
     table.add_column("\n".join(names), no_wrap=True)
     for row in rows:

@@ -10,13 +10,13 @@ from amr.model.errors import InputError
 from amr.model.settings.units import format_size
 from amr.report.saving import FilePath
 
-_WORDS, _VOCABULARY, _EXPONENT = 400_000, 20_000, 1.4
-_MOST_BYTES = 4_000_000
+_WORDS, _VOCABULARY, _EXPONENT = 2_000_000, 20_000, 1.4
+_MOST_BYTES = 16_000_000
 
 
-def write_text(paths: Sequence[FilePath], folder: Path, files: int) -> str:
-    """Write a few megabytes of text as files of equal size, and say where the text is from."""
-    origin = "the given files" if paths else "made-up text"
+def write_text(paths: Sequence[FilePath], path: Path) -> str:
+    """Write a few megabytes of text to `path`, and say where the text is from."""
+    origin = "the given files" if paths else f"{_WORDS:,} made-up words"
     lines, size_bytes = [], 0
     for line in _given_lines(paths) if paths else _made_up_lines():
         lines.append(line[: _MOST_BYTES - size_bytes])
@@ -26,8 +26,7 @@ def write_text(paths: Sequence[FilePath], folder: Path, files: int) -> str:
             break
     if not any(map(str.strip, lines)):
         raise InputError("The files hold no words. Give files of text, or none for made-up text.")
-    for number in range(files):
-        (folder / f"{number}.txt").write_text("\n".join(lines[number::files]), "utf-8")
+    path.write_text("\n".join(lines), "utf-8")
     return origin
 
 
