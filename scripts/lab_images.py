@@ -1,8 +1,15 @@
-"""Runs the demo and two experiments, and draws the pictures in docs/images. Use a quiet machine."""
+"""Runs the demo and the four studies, and draws the pictures in docs/images.
+
+The studies print the tables of docs/studies.md. Name some pictures, such as `demo skew`, to draw
+only those.
+"""
 
 import asyncio
 import io
-import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +22,8 @@ from amr.report.html.drawing import house_style
 from amr.report.html.run_page import stage_charts
 
 ROOT = Path(__file__).parents[1]
+IMAGES = ROOT / "docs" / "images"
+STUDIES = ("combining", "skew", "stragglers", "pairs_stripes")
 GAP = 40
 
 
@@ -25,26 +34,23 @@ def save(name, charts):
         chart.figure.savefig(buffer := io.BytesIO(), format="png", dpi=160)
         picture = imread(io.BytesIO(buffer.getvalue()))
         pictures += [np.ones((GAP, *picture.shape[1:])), picture]
-    path = ROOT / "docs" / "images" / f"{name}.png"
-    imsave(path, np.vstack(pictures[1:]), pil_kwargs={"optimize": True})
+    imsave(IMAGES / f"{name}.png", np.vstack(pictures[1:]), pil_kwargs={"optimize": True})
 
 
-def charts_of(table):
-    return comparison_charts(table.rows, table.varied)
-
-
-def main():
-    bandwidth, skew = asyncio.run(demo()).values()
+def draw_demo():
+    highest, _ = asyncio.run(demo()).values()
     with house_style():
-        save("demo", [charts_of(bandwidth)[0], *charts_of(skew)])
-        save("run", stage_charts(typical(bandwidth.rows[0]["reports"])["stages"][0]))
-    for name in ("bandwidth", "skew"):
-        example = runpy.run_path(str(ROOT / "examples" / "experiments" / f"{name}.py"))
-        table = asyncio.run(example["experiment"]())
-        print(f"\n{table}")
-        with house_style():
-            save(name, charts_of(table)[:1])
+        save("demo", comparison_charts(highest.rows, highest.varied))
+        save("run", stage_charts(typical(highest.rows[0]["reports"])["stages"][0]))
+
+
+def draw_study(name):
+    with tempfile.TemporaryDirectory() as folder:
+        script = ROOT / "examples" / "experiments" / f"{name}.py"
+        subprocess.run([sys.executable, script], cwd=folder, check=True)
+        shutil.copy(Path(folder, f"{name}.png"), IMAGES)
 
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or ("demo", *STUDIES):
+        draw_demo() if name == "demo" else draw_study(name)

@@ -1,46 +1,80 @@
-"""The guide's experiments, on little input, show what the guide says that they show."""
+"""Each study runs at a tiny size, and writes its figure and its CSV."""
 
 import asyncio
-import runpy
+import csv
+import importlib
+import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 import amr
 
 FOLDER = Path(__file__).parents[2] / "examples" / "experiments"
 
 
-def example(name):
-    return runpy.run_path(str(FOLDER / f"{name}.py"))
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    """Import a study, with some of its constants replaced."""
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.chdir(tmp_path)
+
+    def load(name, **constants):
+        module = importlib.import_module(name)
+        for constant, value in constants.items():
+            monkeypatch.setattr(module, constant, value)
+        return module
+
+    return load
 
 
-def figures(experiment, field, *names):
-    return {tuple(row[n] for n in names): row[field] for row in asyncio.run(experiment).rows}
+def written(name, field, *settings):
+    assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    with open(f"{name}.csv", newline="") as file:
+        return {tuple(r[s] for s in settings): float(r[field]) for r in csv.DictReader(file)}
 
 
-def test_bandwidth():
-    experiment = example("bandwidth")["experiment"](records=100_000, rates=["1Gbit/s"], repeat=1)
-    wire = figures(experiment, "wire_bytes", "compression", "combine")
-    assert wire["zstd", "node"] < wire["none", "node"] <= wire["none", "task"] < wire["none", "off"]
+def test_combining(study):
+    combining = study("combining", HOSTS=(8,), CORES=2)
+    combining.report(asyncio.run(combining.measure(0.01, 1)))
+    crossing = written("combining", "cross_rack_bytes", "combine")
+    assert crossing["rack",] < crossing["node",] < crossing["task",] < crossing["off",]
 
 
-def test_skew():
-    experiment = example("skew")["experiment"](records=8000, exponents=[2.0], repeat=1)
-    imbalance = figures(experiment, "imbalance", "partition")
-    assert imbalance["spread",] < 1.2 < 4.5 < imbalance["balanced",] <= imbalance["hash",]
+def test_skew(study):
+    skew = study("skew", EXPONENTS=(1.5,), HOSTS=4, KEYS=100)
+    skew.report(asyncio.run(skew.measure(0.01, 1)))
+    imbalance = written("skew", "imbalance", "work", "remedy")
+    sampling = written("skew", "sample_seconds", "work", "remedy")
+    assert len(imbalance) == 10
+    for work in ("job", "join"):
+        assert imbalance[work, "spread"] < 1.25 < 1.5 < imbalance[work, "balanced"]
+        assert sampling[work, "none"] == 0 < sampling[work, "spread"]
 
 
-def test_patents():
-    patents = example("patents")
-    rows = ['"PATENT","GYEAR","GDATE","APPYEAR","COUNTRY"', *patents["made_up_rows"](4000)]
-    imbalance = figures(patents["experiment"](rows, 1, 0.01), "imbalance", "combine", "partition")
-    assert imbalance["off", "spread"] < 1.2 < 5.5 < imbalance["off", "balanced"]
+def test_stragglers(study):
+    stragglers = study("stragglers", REDUCERS=8, SLOWDOWNS=(1, 1000), KILLED_AT=(0.1,))
+    stragglers.report(*asyncio.run(stragglers.measure(0.01, 1)))
+    seconds = written("stragglers", "seconds", "slowdown", "backups", "killed_at")
+    assert seconds["1000", "False", "never"] > 5 * seconds["1000", "True", "never"]
+    assert ("1", "True", "0.1") in seconds
 
 
-def test_pairs_and_stripes_count_the_same():
-    script = example("pairs_stripes")
-    expected = {("a", "b"): 2, ("b", "a"): 2, ("a", "a"): 2}
-    for job in script["JOBS"].values():
-        assert amr.run_sync(job, ["a b a"], mappers=1, reducers=1).to_dict() == expected
-    reports = figures(script["experiment"](script["made_up_lines"](50), 1), "reports", "job")
-    pairs, stripes = (runs[0]["counters"]["shuffle_records"] for runs in reports.values())
-    assert stripes < pairs
+def test_pairs_and_stripes_count_the_same(study):
+    pairs_stripes = study("pairs_stripes")
+    counts = {
+        name: amr.run_sync(job, ["a b a"]).to_dict() for name, job in pairs_stripes.JOBS.items()
+    }
+    assert (
+        counts["pairs"] == counts["pairs, Sum()"] == {("a", "b"): 2, ("b", "a"): 2, ("a", "a"): 2}
+    )
+    assert counts["stripes"] == {"a": {"a": 2, "b": 2}, "b": {"a": 2}}
+
+
+def test_pairs_and_stripes_of_given_text(study):
+    Path("text.txt").write_text("a b c\n" * 100)
+    subprocess.run([sys.executable, FOLDER / "pairs_stripes.py", "text.txt"], check=True)
+    records = written("pairs_stripes", "shuffle_records", "job", "combine")
+    assert [records[job, "off"] for job in ("pairs", "stripes")] == [600, 300]
+    assert [records[job, "task"] for job in ("pairs", "stripes")] == [6, 3]
