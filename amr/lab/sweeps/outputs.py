@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from amr.records.comparable import Narrow, frozen
+from amr.records.pickling import pack
 
 Pair = tuple[Any, Any]
 
@@ -16,6 +17,8 @@ _NEAR_ZERO = 1e-9
 
 def first_difference(first: list[Pair], second: list[Pair]) -> tuple[int, Any] | None:
     """Return a pair that only one output has, after that output's index, or None."""
+    if pack(first) == pack(second):  # The usual case, and many times as quick to tell.
+        return None
     outputs = first, second
     forms = [[frozen(pair) for pair in pairs] for pairs in outputs]
     ours, theirs = Counter(forms[0]), Counter(forms[1])
