@@ -21,7 +21,8 @@ def _prepared(words: list[str]) -> int:
         return _dispatch(words)
     with workspace() as space:
         if "--inline" not in words:
-            space.engine()  # It loads its libraries while this process loads its own.
+            # It loads its libraries while this process loads its own.
+            space.engine(*["mrjob.job"] * (words[0] == "mrjob"))
         return _dispatch(words)
 
 

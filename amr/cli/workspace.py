@@ -23,12 +23,12 @@ class Workspace:
         self.stdout = stdout
         """The descriptor of the real standard output."""
 
-    def engine(self) -> "Engine":
-        """Return the process engine, which is opened on first use."""
+    def engine(self, *libraries: str) -> "Engine":
+        """Return the process engine, which is opened on first use, with these loaded."""
         if self._engine is None:
             from amr.executors.processes.spawner.process import early_spawner
 
-            spawner = self._stack.enter_context(early_spawner())
+            spawner = self._stack.enter_context(early_spawner(libraries))
             from amr.executors.processes.engine import Engine
 
             self._engine = self._stack.enter_context(Engine.around(spawner))

@@ -57,9 +57,9 @@ def _arguments() -> argparse.Namespace:
     add(
         "--cut-off",
         type=float,
-        default=3,
+        default=1,
         help=f"stop Spark, dask, Hadoop or mrjob at this multiple of the fastest of the first "
-        f"three, but not before {_LEAST_CUT_OFF_S} s; 0 is never (3)",
+        f"three, but not before {_LEAST_CUT_OFF_S} s; 0 is never (1)",
     )
     add("--data", type=Path, default=Path(tempfile.gettempdir(), "amr-bench"), help="input cache")
     add("--json", type=Path, help="write every run to this file, as the benchmark goes")

@@ -54,6 +54,8 @@ class Ratio(NamedTuple):
     at_least: float | None = None
     at_most: float | None = None
     measure: str = "seconds"
+    mean_at_least: float | None = None
+    """The goal for the geometric mean over a group."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,10 @@ def _everyday(name: str, job: str, data: Data, **more: Any) -> Case:
         name,
         data,
         engines=(*floor, "amr-map", "pool", "spark", "dask", *hadoop),
-        ratios=(_speedup(), Ratio("pool / amr-map", ("pool",), "amr-map", 1)),
+        ratios=(
+            _speedup()._replace(mean_at_least=3),
+            Ratio("pool / amr-map", ("pool",), "amr-map", 1, mean_at_least=1.3),
+        ),
         job=job,
         **more,
     )

@@ -91,7 +91,10 @@ def _summary(rows: Mapping[str, Row]) -> dict[str, dict[str, str]]:
         judged = {name: _judge(ratio, row) for name, row in rows.items()}
         values = {name: verdict["value"] for name, verdict in judged.items() if verdict}
         if len(values) == len(rows):
-            means[ratio.label] = f"{geometric_mean(values.values()):.2f}x"
+            mean = geometric_mean(values.values())
+            means[ratio.label] = f"{mean:.2f}x"
+            if goal := ratio.mean_at_least:
+                means[ratio.label] += f" ({'**missed** ' * (mean < goal)}≥ {goal})"
             if held_out:
                 held_out_means[ratio.label] = f"{geometric_mean(map(values.get, held_out)):.2f}x"
             name = (min if ratio.under.startswith("amr") else max)(values, key=values.__getitem__)

@@ -3,8 +3,11 @@
 import gc
 import importlib
 import os
+from collections.abc import Collection
 from contextlib import suppress
 
+EXTRAS = ("pandas", "mrjob.job")
+"""Slow to import, and safe to fork with. Any other library might start a thread."""
 _ONE_THREAD = {
     # A fork is clean only while there is one thread.
     "OPENBLAS_NUM_THREADS": "1",
@@ -26,12 +29,15 @@ def spawner_environment() -> dict[str, str]:
     return tuning | dict(os.environ) | _ONE_THREAD
 
 
-def load_libraries(with_pandas: bool = False) -> None:
-    """Import the libraries and the task code. pandas is for a caller that uses it."""
+def load_libraries(extras: Collection[str] = ()) -> None:
+    """Import the libraries and the task code, and those of the `EXTRAS` that the caller uses."""
     from amr.executors.processes.spawner.late_pandas import defer_pandas
 
-    if not with_pandas:
+    if "pandas" not in extras:
         defer_pandas()
+    for module in extras:
+        with suppress(ImportError):  # The job that needs it will say so.
+            importlib.import_module(module)
     for module in (
         "executors.processes.worker.main",
         "formats.spool",

@@ -7,14 +7,14 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from amr.engine.limits import naming_limits
 from amr.engine.standard_streams import fill_standard_descriptors
 from amr.executors.processes.driver.descriptors import reserving
 from amr.executors.processes.protocol.sockets import listen
-from amr.executors.processes.spawner.preload import spawner_environment
+from amr.executors.processes.spawner.preload import EXTRAS, spawner_environment
 from amr.model.errors import writing_to
 
 _IMPORT_ROOT = __file__.rpartition("/amr/")[0]
@@ -48,13 +48,16 @@ class Spawner:
         return os.path.join(self.sockets, "spawner")
 
     @staticmethod
-    def started() -> "Spawner":
-        """Start a process. It is not waited for: connections queue while it imports."""
+    def started(wanted: Collection[str] = ()) -> "Spawner":
+        """Start a process. It is not waited for: connections queue while it imports.
+
+        It loads those of the `EXTRAS` that are `wanted`, or that this process has loaded.
+        """
         spawner = Spawner()
-        spawner._start()
+        spawner._start([name for name in EXTRAS if name in wanted or name in sys.modules])
         return spawner
 
-    def _start(self) -> None:
+    def _start(self, extras: list[str]) -> None:
         fill_standard_descriptors()
         with naming_limits(), reserving(0), ExitStack() as stack:
             with writing_to("the temporary folder"):
@@ -69,7 +72,7 @@ class Spawner:
             lifeline, far_end = socket.socketpair()
             with listener, far_end:
                 passed = (listener.fileno(), far_end.fileno())
-                arguments: list[object] = [*passed, os.getpid(), "pandas" in sys.modules]
+                arguments: list[object] = [*passed, os.getpid(), " ".join(extras)]
                 arguments += [self.scratch, self.sockets, *_import_path()]
                 stack.enter_context(lifeline)
                 # Its own session keeps a terminal's Ctrl-C for the driver alone.
@@ -120,9 +123,9 @@ def _import_path() -> list[str]:
 
 
 @contextmanager
-def early_spawner() -> Iterator[Spawner]:
+def early_spawner(wanted: Collection[str] = ()) -> Iterator[Spawner]:
     """Start a spawner, to load its libraries while the driver does. See `Engine.around`."""
-    spawner = Spawner.started()
+    spawner = Spawner.started(wanted)
     try:
         yield spawner
     finally:

@@ -273,14 +273,14 @@ def _describe(code: int) -> str:
     return f"was killed by {name} ({-code})"
 
 
-def main(listener: str, lifeline: str, driver: str, with_pandas: str, *folders: str) -> NoReturn:
+def main(listener: str, lifeline: str, driver: str, extras: str, *folders: str) -> NoReturn:
     """Serve until the driver goes, then remove the engine's folders."""
     try:
         # Held back until `serve` can clear up.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         raise_to_the_most()
         gc.disable()
-        preload.load_libraries(with_pandas == "True")
+        preload.load_libraries(extras.split())
         # Collections would write to every shared page, in every worker.
         gc.freeze()
         gc.enable()
