@@ -1,4 +1,9 @@
-"""Pairs in their one form after the map."""
+"""Pairs in their one form after the map.
+
+A `Batch` has a row for each key, and the values of all rows one after another in a single column.
+With keys [a, b] and sizes [2, 1], values [1, 5, 7] mean a: (1, 5) and b: (7,). Straight from the
+map every row has one value, and a key may repeat. `grouping` then makes the keys distinct.
+"""
 
 from __future__ import annotations
 
@@ -89,17 +94,17 @@ class Batch:
 
     @property
     def row_sizes(self) -> Numbers:
-        """`sizes`, spelled out."""
+        """`sizes`, with the default filled in where it is None."""
         return np.ones(len(self), np.int64) if self.sizes is None else self.sizes
 
     @property
     def row_weights(self) -> Numbers:
-        """`weights`, spelled out."""
+        """`weights`, with the default filled in where it is None."""
         return self.row_sizes if self.weights is None else self.weights
 
     @property
     def row_originals(self) -> Array:
-        """`originals`, spelled out."""
+        """`originals`, with the default filled in where it is None."""
         return blanks(len(self)) if self.originals is None else self.originals
 
     @cached_property
@@ -229,7 +234,7 @@ class Batch:
                 yield block._value_slice(start, min(start + step, block.records)).expanded()
 
     def _value_slice(self, start: int, stop: int) -> Batch:
-        """Return a range of values with their keys. A cut row's weight goes with its head."""
+        """Return a range of values with their keys. A cut row's weight stays with its start."""
         if self.sizes is None:
             return self.slice(start, stop)
         first, last = self._row_of(start), self._row_of(stop - 1) + 1

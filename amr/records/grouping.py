@@ -1,4 +1,9 @@
-"""Brings equal keys together, by sorting or by hashing. Values keep their order within a key."""
+"""Brings equal keys together, by sorting or by hashing. Values keep their order within a key.
+
+A probe of the keys picks the method. Sorting puts each key's values side by side. Hashing only
+marks each value with its key's number, which is all that a kernel needs; the values are moved
+later, and only if a caller asks for them side by side.
+"""
 
 from __future__ import annotations
 

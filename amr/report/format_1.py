@@ -8,6 +8,7 @@ from amr.model.settings.network import Network, host_names
 from amr.report.shape import Fields
 from amr.report.skew import other_imbalances
 from amr.report.timing import STARVED_SHARE
+from amr.report.tracks import kind_of, number_of
 
 _KINDS = ("map", "merge", "reduce")
 
@@ -74,7 +75,7 @@ def _recording(stage: Fields, hosts: list[str]) -> dict[str, object]:
     ]
     closes: dict[int, tuple[int, float, int, int]] = {}
     for one in sorted(committed, key=lambda one: one["start"]):
-        kind, _, number = one["task"].partition("-")
+        kind, number = kind_of(one), number_of(one)
         host, sent_bytes = hosts.index(one["worker"]), 0
         left_s[one["worker"]] -= one["cpu_seconds"]
         use = stage["timing"]["map" if kind == "map" else "reduce"]
@@ -85,8 +86,8 @@ def _recording(stage: Fields, hosts: list[str]) -> dict[str, object]:
         if kind == "map":
             while offers[host] and offers[host][0][0] <= ends_s[host] - left_s[hosts[host]] + 1e-5:
                 sent_bytes += offers[host].pop(0)[1]
-            closes[host if pools else int(number)] = host, 0.0, sent_bytes, int(number)
-        rows[kind][int(number)] = [host, seconds, sent_bytes, 0]
+            closes[host if pools else number] = host, 0.0, sent_bytes, number
+        rows[kind][number] = [host, seconds, sent_bytes, 0]
     for close in closes.values():
         rows["map"][close[3]][2] = 0
     places = {number: place for place, number in enumerate(sorted(rows["map"]))}

@@ -1,4 +1,4 @@
-"""Users' keys and names as strict JSON, and as text that a terminal shows and does not obey."""
+"""Users' keys and names as strict JSON, and as text without control characters for a terminal."""
 
 import math
 from enum import Enum
@@ -13,7 +13,7 @@ def valid_text(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def json_key(key: Any) -> Any:
+def json_key(key: Any) -> object:
     """Return a key as a JSON value: tuples as lists, other types as text, long ones cut short."""
     if isinstance(key, Enum):
         return f"{type(key).__name__}.{key.name}"
@@ -40,7 +40,7 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
-def key_label(key: Any, width: int = 40) -> str:
+def key_label(key: object, width: int = 40) -> str:
     """Return a key of a report as one short line. Quotes show where blanks would not."""
     if isinstance(key, list):
         return shorten(f"({', '.join(key_label(part, width) for part in key)})", width)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +11,7 @@ from amr.model.errors import InputError
 from amr.model.urls import is_url, shown
 from amr.report.format_1 import upgraded
 from amr.report.html.viewable import Viewable
-from amr.report.saving import FilePath, save
+from amr.report.saving import FilePath, load_json, save
 from amr.report.shape import FORMAT, first_flaw
 from amr.report.text.summary import summarize
 from amr.report.text.tables import report_text
@@ -73,15 +74,9 @@ class Report(Mapping[str, Any], Viewable):
         if is_url(str(path)):
             raise InputError(f"{shown(str(path))} is not on this machine. Copy the report here.")
         file = Path(path).expanduser()
-        try:
-            if file.is_dir():
-                file /= "_report.json"
-            fields = json.loads(file.read_bytes())
-        except OSError as error:
-            raise InputError(f"Cannot read {file}: {error.strerror}. {_HINT}") from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{file} is not JSON ({error}). {_HINT}") from None
-        return cls.of(fields, str(file))
+        if os.path.isdir(file):
+            file /= "_report.json"
+        return cls.of(load_json(file, _HINT), str(file))
 
     @classmethod
     def of(cls, fields: object, file: str) -> Self:

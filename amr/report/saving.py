@@ -1,9 +1,10 @@
-"""Writes a report, a table or a page to the place that the user named."""
+"""Writes and reads the files that users name for a report, a table or a page."""
 
+import json
 import os
 from pathlib import Path
 
-from amr.model.errors import OutputError
+from amr.model.errors import InputError, OutputError
 
 FilePath = os.PathLike[str] | str
 
@@ -18,3 +19,13 @@ def save(text: str, path: FilePath | None) -> str:
         except OSError as error:
             raise OutputError(f"Cannot write {path}: {error.strerror}.") from None
     return text
+
+
+def load_json(path: FilePath, hint: str) -> object:
+    """Return what a JSON file holds. `hint` ends the error, and says which file to give."""
+    try:
+        return json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. {hint}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON ({error}). {hint}") from None

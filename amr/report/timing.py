@@ -1,4 +1,9 @@
-"""Where a stage's time went, and what set it."""
+"""Where a stage's time went, and what set it.
+
+The time is split along the critical path, which is that of the reducer that ended last: start, map,
+network, lag, reduce and finish. Lag is delay in delivery that the emulated network cannot explain.
+The bottleneck is the longest part, or this machine if it lagged or its cores were overbooked.
+"""
 
 import math
 from collections import defaultdict
@@ -14,7 +19,7 @@ from amr.schedule.tasks import Kind
 STARVED_SHARE = 0.75
 # Workers that use less than this much of the machine were asleep, not queueing for a core.
 _AWAKE_SHARE = 0.2
-# A shorter wait for a core, for each worker, is only the jostle of starting up.
+# A shorter wait for a core, for each worker, is only the workers starting up together.
 _QUEUED_S = 0.1
 # Late delivery counts against this machine beyond both of these.
 _LAG_SHARE, _LAG_S = 0.2, 0.05
@@ -54,7 +59,7 @@ def _critical_path(
     reduces: Sequence[AttemptRecord],
     bound_s: float,
 ) -> dict[str, float]:
-    """Split the stage's time along the way of the reducer that ended last."""
+    """Split the stage's time along the path of the reducer that ended last."""
     committed = [attempt for attempt in reduces if attempt.ending == "committed"]
     last = max(committed, key=lambda attempt: attempt.span.end_s, default=None)
     # After a merge of hot keys, a reducer has waited for every other's segments too.

@@ -6,6 +6,7 @@ the first core of its host that was free when it started.
 
 from dataclasses import dataclass, field
 
+from amr.model.settings.cluster import Cluster
 from amr.model.settings.network import Network, host_names
 from amr.report.shape import Fields
 
@@ -41,13 +42,18 @@ def hosts_of(report: Fields) -> list[str]:
     """Return the names of the hosts of a run or a stage."""
     options = report["options"]
     if cluster := options["cluster"]:
-        return [f"host-{number}" for number in range(cluster["hosts"])]
+        return Cluster(cluster["hosts"]).names
     return host_names(options["mappers"], options["reducers"])
 
 
 def kind_of(attempt: Fields) -> str:
     """Return "map" for an attempt of "map-3"."""
     return str(attempt["task"].partition("-")[0])
+
+
+def number_of(attempt: Fields) -> int:
+    """Return 3 for an attempt of "map-3"."""
+    return int(attempt["task"].partition("-")[2])
 
 
 def host_tracks(stage: Fields) -> list[HostTracks]:

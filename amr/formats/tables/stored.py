@@ -10,8 +10,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, pairwise
-from operator import countOf, itemgetter
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from amr.model.columns import Column, assembled
@@ -109,7 +108,7 @@ Block = tuple[Stored, Stored]
 def stored(column: Column, depth: int = 0) -> Stored:
     """Return a column in the form that travels. Runs in a worker."""
 
-    from amr.records.values.columns import native_array
+    from amr.records.values.columns import native_array, split_fields
 
     if not isinstance(column, list):
         return column if isinstance(column, Pickles) else _buffers(column)
@@ -117,7 +116,9 @@ def stored(column: Column, depth: int = 0) -> Stored:
         return column
     kinds = set(map(type, column))
     if kinds in ({tuple}, {dict}) and not depth:
-        return _fields(column) or column
+        if not (found := split_fields(column, kind := kinds.pop(), _MOST_FIELDS)):
+            return column
+        return Fields(kind, found[0], len(column), [stored(field, 1) for field in found[1]])
     kinds.discard(type(None))
     array: pa.Array | None = native_array(column, kinds.pop()) if len(kinds) == 1 else None
     return column if array is None else _buffers(array)
@@ -154,17 +155,3 @@ def _buffers(array: pa.Array) -> Stored:
         nulls.to_pybytes() if array.null_count else b"",
         tuple(buffer.to_pybytes() for buffer in data),
     )
-
-
-def _fields(rows: list[Any]) -> Fields | None:
-    kind, width = type(rows[0]), len(rows[0])
-    names = tuple(rows[0]) if kind is dict else ()
-    if not 0 < width <= _MOST_FIELDS or countOf(map(len, rows), width) != len(rows):
-        return None
-    if names and (
-        countOf(map(tuple, rows), names) != len(rows)
-        or set(map(type, chain.from_iterable(rows))) != {str}
-    ):
-        return None
-    columns = [stored(list(map(itemgetter(field), rows)), 1) for field in names or range(width)]
-    return Fields(kind, names, len(rows), columns)

@@ -5,24 +5,24 @@ A row may show a user's label in place of an option's value, so values are read 
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 from amr.lab.sweeps.labels import describe, label
 from amr.model.settings.units import format_rate
 from amr.report.plain import format_seconds
 from amr.report.report import Report
+from amr.report.shape import Fields
 from amr.report.tracks import network_of
 
-Row = Mapping[str, Any]
+Row = Fields
 
 PAYS = 1.1
 """Combining pays while the run takes at least this many times as long without it."""
 
-_CIRCUMSTANCES = ("source", "params", "network", "cluster", "costs", "clock", "faults")
-"""What a user is given, or how it is measured. The other options are what a user can choose."""
+_CONDITIONS = ("source", "params", "network", "cluster", "costs", "clock", "faults")
+"""Options that set the conditions of a run. Only the others are choices worth advising."""
 _NUMBERED = re.compile(r"(?:(.+)[ =])?(-?\d+\.?\d*)")
 _CAUSES = {
     "network": "the network",
@@ -113,7 +113,7 @@ def varies_rate(rows: Sequence[Row]) -> bool:
     return len(shapes) == 1 and len({rate_of(row) for row in rows}) > 1
 
 
-def numeric_axis(rows: Sequence[Row], name: str) -> tuple[str, dict[Any, float]] | None:
+def numeric_axis(rows: Sequence[Row], name: str) -> tuple[str, dict[object, float]] | None:
     """Return a title and a place per value, if the values are numbers or like "exponent 1.5"."""
     if not all(type(row[name]) in (int, float, str) for row in rows):
         return None
@@ -181,7 +181,7 @@ def summarize(rows: Sequence[Row], varied: Sequence[str]) -> str:
 
 def _advice(rows: Sequence[Row], varied: Sequence[str], slowest: Row) -> str:
     """Name the best choice in the same circumstances. If only those vary, give no advice."""
-    given = [name for name in varied if name in _CIRCUMSTANCES]
+    given = [name for name in varied if name in _CONDITIONS]
     rivals = next(group for group in grouped(rows, given).values() if _holds(group, slowest))
     best = min(rivals if rivals[1:] else rows, key=lambda row: row["seconds"])
     if not is_faster(best, slowest):

@@ -7,8 +7,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from amr.lab.sweeps import findings
 from amr.lab.sweeps.labels import label
@@ -17,9 +16,12 @@ from amr.model.settings.units import format_size
 from amr.report.html.viewable import Viewable
 from amr.report.plain import format_seconds, key_label, printable, valid_text
 from amr.report.report import Report
-from amr.report.saving import FilePath, save
+from amr.report.saving import FilePath, load_json, save
 from amr.report.text.tables import paragraph, table
 from amr.report.tracks import network_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -31,7 +33,7 @@ class Comparison(Viewable):
     """The figures of each setting of an experiment."""
 
     def __init__(
-        self, settings: Sequence[Mapping[str, Any]], reports: Sequence[Sequence[Report]]
+        self, settings: Sequence[Mapping[str, object]], reports: Sequence[Sequence[Report]]
     ) -> None:
         self.varied = list(settings[0])
         """The names of what was varied."""
@@ -43,14 +45,10 @@ class Comparison(Viewable):
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read a table that `to_json` saved. Values that JSON cannot hold come back as labels."""
-        try:
-            records = json.loads(Path(path).expanduser().read_bytes())
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}. {_HINT}") from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not JSON ({error}). {_HINT}") from None
+        loaded = load_json(path, _HINT)
+        records = loaded if isinstance(loaded, list) else []
         settings, reports = [], []
-        for number, record in enumerate(records if isinstance(records, list) else [], 1):
+        for number, record in enumerate(records, 1):
             match record:
                 case {"seconds": _, "reports": [_, *_] as runs}:
                     settings.append({n: record[n] for n in takewhile("seconds".__ne__, record)})
@@ -101,7 +99,7 @@ class Comparison(Viewable):
         records, buffer = self._records(per_run), io.StringIO()
         writer = csv.writer(buffer, lineterminator="\n")
         writer.writerow(records[0])
-        writer.writerows(map(_inert, record.values()) for record in records)
+        writer.writerows(map(_as_safe_cell, record.values()) for record in records)
         return save(buffer.getvalue(), path)
 
     def to_json(self, path: FilePath | None = None) -> str:
@@ -112,7 +110,7 @@ class Comparison(Viewable):
         ]
         return save(json.dumps(records, allow_nan=False) + "\n", path)
 
-    def to_arrow(self, *, per_run: bool = False) -> Any:
+    def to_arrow(self, *, per_run: bool = False) -> "pa.Table":
         """Return `rows`, or `runs`, as a `pyarrow.Table`. A mix of text and numbers is text."""
         import pyarrow as pa
 
@@ -129,7 +127,7 @@ class Comparison(Viewable):
 
         return comparison_page({"Comparison": self}, whole)
 
-    def _records(self, per_run: bool = False) -> list[dict[str, Any]]:
+    def _records(self, per_run: bool = False) -> list[dict[str, object]]:
         return [
             {name: _plain(name, value) for name, value in row.items() if name != "reports"}
             for row in (self.runs if per_run else self.rows)
@@ -180,7 +178,7 @@ def _plain(name: str, value: object) -> object:
     return valid_text(value) if isinstance(value, str) else label(name, value, 1000)
 
 
-def _inert(value: object) -> object:
+def _as_safe_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     text = printable(value)

@@ -1,4 +1,8 @@
-"""Encodes keys a column at a time. It must give what `canonical` and `originals` give for one."""
+"""Encodes keys a column at a time. It must give what `canonical` and `originals` give for one.
+
+Keys of one type are encoded with array operations, and tuples and dataclasses a field at a time.
+A mixed column is first split by type. Whatever is left is encoded one key at a time.
+"""
 
 import dataclasses
 from collections.abc import Callable, Hashable

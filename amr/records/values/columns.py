@@ -84,7 +84,7 @@ class Values:
             return Values(NATIVE, (array,))
         if found := coded(column, kind):
             return Values(found[0], found[1:])
-        if depth < _DEEPEST_COLUMNS and (fields := _fields_of(column, kind)):
+        if depth < _DEEPEST_COLUMNS and (fields := split_fields(column, kind)):
             names, columns = fields
             return Values.record([Values.of(part, depth + 1) for part in columns], kind, names)
         return Values(PACKED, (pa.array(list(map(pack, column)), BINARY),))
@@ -195,7 +195,7 @@ class Values:
 
 
 class Repeated(Values):
-    """One integer many times, as a counting job emits it. It is spelled out only if it is read."""
+    """One integer many times, as a counting job emits it. Its array is made only if it is read."""
 
     shape = NATIVE
 
@@ -215,7 +215,7 @@ class Repeated(Values):
         return Repeated(self.constant, len(rows))
 
     def bytes_before(self, row: int) -> int:
-        """Return how much memory the first values take once they are spelled out."""
+        """Return how much memory the first values take in an array."""
         return 8 * row
 
 
@@ -226,7 +226,10 @@ def repeated(value: Any, count: int) -> list[Any] | Values:
     return Values.of(pa.nulls(count)) if value is None else [value] * count
 
 
-def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list[Any]]] | None:
+def split_fields(
+    items: list[Any], kind: type, most: int = _MOST_FIELDS
+) -> tuple[tuple[str, ...], list[list[Any]]] | None:
+    """Return the names and a column for each field, if all these items have the same fields."""
     names: tuple[Any, ...] = ()
     if kind is not tuple and not is_named_tuple(kind):
         if is_plain_dataclass(kind):
@@ -239,7 +242,7 @@ def _fields_of(items: list[Any], kind: type) -> tuple[tuple[str, ...], list[list
         if set(map(type, chain.from_iterable(items))) != {str}:
             return None
     width = len(items[0])
-    if not 0 < width <= _MOST_FIELDS or countOf(map(len, items), width) != len(items):
+    if not 0 < width <= most or countOf(map(len, items), width) != len(items):
         return None
     if kind is tuple:
         return names, fields_of(items, width)

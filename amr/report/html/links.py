@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from amr.cluster.topology import Topology
-from amr.model.settings.network import Network
+from amr.model.settings.network import Network, rack_names
 from amr.model.settings.units import format_rate, format_size
 from amr.report.html.drawing import WIDTH, label_rows, time_axis
 from amr.report.html.svg import Box, add_tooltips
@@ -28,7 +28,7 @@ def link_use(stage: Fields, network: Network, began_s: float) -> Figure:
     """Draw a row for each link, darker where it was fuller. The stage began so far into its run."""
     topology, links = Topology(network, hosts_of(stage)), stage["links"]
     hosts = [host for rack in topology.racks for host in rack]
-    racks = [f"rack-{number}" for number in range(len(topology.racks))]
+    racks = rack_names(len(topology.racks))
     owners = {"Racks'": racks, "Hosts'": hosts}
     panels = {
         f"{whose} {side}s": _busiest_neighbours(names, links)

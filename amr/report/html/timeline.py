@@ -1,4 +1,8 @@
-"""The timeline of a stage: each core's attempts, and under them each reducer's receiving."""
+"""The timeline of a stage: each core's attempts, and under them each reducer's receiving.
+
+Boxes are gathered by colour, and each colour is drawn as one collection, so a cluster of thousands
+of hosts still draws quickly. Only as many rows get labels and tooltips as have room for them.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +28,7 @@ from amr.report.plain import format_seconds, key_label, printable
 from amr.report.shape import Fields
 from amr.report.skew import SKEWED, times_the_mean
 from amr.report.text.summary import count_of
-from amr.report.tracks import HostTracks, kind_of
+from amr.report.tracks import HostTracks, kind_of, number_of
 
 MOST_HOSTS = 32
 """With more, a host's cores cannot be told apart."""
@@ -175,9 +179,9 @@ def _draw_reducers(axes: Axes, stage: Fields, inches: float) -> None:
         names[number] += f" ({ratios[number]:.1f}\N{MULTIPLICATION SIGN})"
     del tooltips[MOST_SHAPES // 8 :]
     for attempt in stage["attempts"]:
-        kind, _, suffix = attempt["task"].partition("-")
+        kind = kind_of(attempt)
         if kind in ("merge", "reduce") and attempt["outcome"] == "committed":
-            row = int(suffix)
+            row = number_of(attempt)
             reach = reaches.get(row, 0.4 if len(loads) <= 64 else 0.5)
             box = Box(attempt["start"], attempt["end"], row - reach, row + reach)
             boxes[_NAMES.get(kind, kind)].append(box)

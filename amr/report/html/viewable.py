@@ -1,9 +1,8 @@
-"""The door to the HTML views, whose libraries are optional and slow to load."""
+"""The entry to the HTML views. Their libraries are optional and slow, so they load on first use."""
 
 from abc import ABC, abstractmethod
 from html import escape
 from importlib.util import find_spec
-from typing import Any
 
 from amr.model.errors import UsageError
 from amr.report.saving import FilePath, save
@@ -35,7 +34,7 @@ class Viewable(ABC):
             f"<pre>{escape(str(self))}</pre>" if _missing_libraries() else self._page(whole=False)
         )
 
-    def __rich__(self) -> Any:
+    def __rich__(self) -> object:
         from rich.text import Text
 
         return Text(str(self))

@@ -1,4 +1,8 @@
-"""Turns a split into pairs, whichever form the job's map has."""
+"""Turns a split into pairs, whichever form the job's map has.
+
+A function or a `Mapper` is called for each record by an `Emitter`, and an async one through
+`AsyncCalls`. `map_batches` gets an Arrow batch at a time, and a `BlockMapper` the whole split.
+"""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from copy import deepcopy

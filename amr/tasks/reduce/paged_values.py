@@ -38,7 +38,7 @@ from amr.tasks.reduce.spill import Place, SpillFile
 _READS_BEFORE_COPYING = 8
 _LONGEST_TUPLE = 64
 """A longer slice stays on disk."""
-_SETTLE_PAST_BYTES = 1 << 18
+_RELEASE_PAST_BYTES = 1 << 18
 _SHARED = (type, FunctionType, ModuleType, Enum)
 
 
@@ -72,7 +72,7 @@ class Pages:
 
     def page(self, number: int) -> list[object]:
         """Return the values of one page."""
-        self._settle()
+        self._release_unused()
         batch, (start, stop) = self._read(number), self.starts[number : number + 2]
         values = batch.values.to_list()
         if not self._can_change:
@@ -94,7 +94,7 @@ class Pages:
         packed = self._packed(position)
         if not self._can_change:
             return unpack(packed)
-        self._settle()
+        self._release_unused()
         self._lent_bytes += len(packed)
         return self._lent.setdefault(position, unpack(packed))
 
@@ -113,9 +113,9 @@ class Pages:
         beat()
         return self._file.read(self._places[number])
 
-    def _settle(self) -> None:
-        """Let go of what the reducer has let go of. The more it holds, the less often this runs."""
-        if self._lent_bytes < _SETTLE_PAST_BYTES or len(self._lent) < 2 * self._still_held:
+    def _release_unused(self) -> None:
+        """Drop values that the reducer no longer holds. The more it holds, the rarer this is."""
+        if self._lent_bytes < _RELEASE_PAST_BYTES or len(self._lent) < 2 * self._still_held:
             return
         held = _held_elsewhere(self._lent)
         doubtful = self._lent.keys() - held

@@ -1,4 +1,4 @@
-"""`order_by`: each value's rank rides at the end of its key while the sorter works."""
+"""`order_by`: each value's rank is appended to its key while the sorter works."""
 
 from collections.abc import Callable
 from dataclasses import replace

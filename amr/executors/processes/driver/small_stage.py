@@ -25,7 +25,7 @@ _LONGEST_WAIT_S = 0.02
 
 
 class WaitedTooLong:
-    """A reduce order has found no free process. Call `SmallStage.outgrow`."""
+    """A reduce order has found no free process. Call `SmallStage.start_all`."""
 
 
 class SmallStage:
@@ -62,7 +62,7 @@ class SmallStage:
         """Count more of the input."""
         self._input_bytes += size_bytes
         if self._input_bytes > _MOST_INPUT_BYTES:
-            self.outgrow()
+            self.start_all()
 
     def hold(self, attempt: int, partition: int, frame: bytes) -> None:
         """Keep a segment for its reducer."""
@@ -112,7 +112,7 @@ class SmallStage:
         if host in self._free:
             self._free.remove(host)
 
-    def outgrow(self) -> None:
+    def start_all(self) -> None:
         """Give every reducer that still lacks a process its own."""
         self._is_small = False
         for host, work in list(self._unstarted.items()):

@@ -129,7 +129,7 @@ class StageDriver:
                 self._faults.fired(host, at_s)
                 self._pool.kill(host, f"{self._layout.names[host]} was killed at {at_s:g} s")
             case WaitedTooLong():
-                self._small.outgrow()
+                self._small.start_all()
             case e.SplitsAdded(sizes):
                 self._small.note_input(sum(sizes))
                 await self._handle(item)
@@ -156,7 +156,7 @@ class StageDriver:
             case m.Stored(segments):
                 await self._handle(e.Delivered(segments))
             case m.Overflow():
-                self._small.outgrow()
+                self._small.start_all()
             case m.Carried(segments, offered_s):
                 for segment in segments:
                     self._small.hold(*segment)
@@ -206,7 +206,7 @@ class StageDriver:
                 case e.Assign():
                     self._assign(command)
                 case e.Cancel(order):
-                    self._small.outgrow()  # The schedule awaits the death of the host's process.
+                    self._small.start_all()  # The schedule awaits the death of the host's process.
                     self._pool.kill(order.host, "an attempt that it read was lost")
                 case e.Commit(tries=tries):
                     await self._supply.forget(tries)

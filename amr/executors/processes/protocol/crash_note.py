@@ -1,24 +1,23 @@
-"""A worker's last words: a few bytes on disk that say what it was doing if it dies."""
+"""A few bytes on disk that tell the driver what a worker was doing when it died."""
 
 import mmap
+import struct
 
 from amr.model.errors import writing_to
-from amr.schedule.tasks import Task
+from amr.schedule.tasks import Kind, Task
 
-_FIELD_BYTES = 32
+_NOTE = struct.Struct("<16pq16p")
+"""The kind and the number of the last task, and the step of a fault."""
 
 
 def read_crash_note(scratch: str, serial: int) -> tuple[Task | None, str | None]:
     """Return the last task that a worker started, and the `faults` step that killed it."""
     try:
         with open(_path(scratch, serial), "rb") as file:
-            content = file.read()
-    except OSError:
+            kind, number, fault = _NOTE.unpack(file.read())
+    except (OSError, struct.error):
         return None, None
-    task, fault = (
-        field.strip(b"\0").decode() for field in (content[:_FIELD_BYTES], content[_FIELD_BYTES:])
-    )
-    return Task.named(task) if task else None, fault or None
+    return Task(Kind(kind.decode()), number) if kind else None, fault.decode() or None
 
 
 def _path(scratch: str, serial: int) -> str:
@@ -30,17 +29,14 @@ class CrashNote:
 
     def __init__(self, scratch: str, serial: int) -> None:
         with writing_to(scratch), open(_path(scratch, serial), "w+b") as file:
-            file.write(bytes(2 * _FIELD_BYTES))
+            file.write(bytes(_NOTE.size))
             file.flush()
             self._mapped = mmap.mmap(file.fileno(), 0)
 
     def note_task(self, task: Task) -> None:
         """Record that a task is starting."""
-        self._write(task.name, 0)
+        self._mapped[:] = _NOTE.pack(task.kind.encode(), task.number, b"")
 
     def note_fault(self, during: str) -> None:
         """Record that the worker is about to be killed on purpose."""
-        self._write(during, _FIELD_BYTES)
-
-    def _write(self, text: str, offset: int) -> None:
-        self._mapped[offset : offset + _FIELD_BYTES] = text.encode().ljust(_FIELD_BYTES, b"\0")
+        self._mapped[:] = _NOTE.pack(*_NOTE.unpack(self._mapped)[:2], during.encode())

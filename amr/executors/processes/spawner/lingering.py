@@ -22,7 +22,7 @@ _LIMITS = [value for name, value in vars(resource).items() if name.startswith("R
 
 class _Kept(NamedTuple):
     spawner: Spawner
-    heritage: list[object]
+    inherited: list[object]
     timer: threading.Timer
 
 
@@ -33,7 +33,7 @@ _kept: dict[int, _Kept] = {}
 @contextmanager
 def lent_spawner() -> Iterator[Spawner]:
     """Lend the kept spawner or a new one, and keep it afterwards unless the block fails."""
-    spawner = _take(heritage := _heritage()) or Spawner.started()
+    spawner = _take(inherited := _inherited_state()) or Spawner.started()
     try:
         yield spawner
     except BaseException:
@@ -41,7 +41,7 @@ def lent_spawner() -> Iterator[Spawner]:
         raise
     timer = threading.Timer(_IDLE_S, stop_kept_spawner)
     timer.daemon = True
-    kept = _Kept(spawner, heritage, timer)
+    kept = _Kept(spawner, inherited, timer)
     if _kept.setdefault(os.getpid(), kept) is not kept:  # An overlapping run has left its own.
         spawner.stop()
         return
@@ -57,25 +57,25 @@ def stop_kept_spawner() -> None:
     _take(None)
 
 
-def _take(heritage: list[object] | None) -> Spawner | None:
-    """Return the kept spawner if it has this heritage, and otherwise end it."""
+def _take(inherited: list[object] | None) -> Spawner | None:
+    """Return the kept spawner if it inherited the same, and otherwise end it."""
     if (kept := _kept.pop(os.getpid(), None)) is None:
         return None
     kept.timer.cancel()
-    if kept.heritage == heritage and kept.spawner.is_alive:
+    if kept.inherited == inherited and kept.spawner.is_alive:
         return kept.spawner
     kept.spawner.stop()
     return None
 
 
-def _heritage() -> list[object]:
+def _inherited_state() -> list[object]:
     """Return what a new spawner would take from this process."""
-    heritage: list[object] = [dict(os.environ), list(sys.path)]
-    heritage += [os.geteuid(), os.getegid(), os.nice(0), *map(resource.getrlimit, _LIMITS)]
+    inherited: list[object] = [dict(os.environ), list(sys.path)]
+    inherited += [os.geteuid(), os.getegid(), os.nice(0), *map(resource.getrlimit, _LIMITS)]
     with suppress(OSError):
-        heritage.append(tempfile.gettempdir())
-        heritage += [os.fstat(stream)[1:3] for stream in (1, 2)]
+        inherited.append(tempfile.gettempdir())
+        inherited += [os.fstat(stream)[1:3] for stream in (1, 2)]
     # Asking for the umask any other way changes it for a moment, under every thread.
     with suppress(OSError), open("/proc/self/status") as status:
-        heritage += [line for line in status if line.startswith(("Umask", "Cpus_allowed:"))]
-    return heritage
+        inherited += [line for line in status if line.startswith(("Umask", "Cpus_allowed:"))]
+    return inherited

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from amr.executors.processes.protocol import messages as m
-from amr.executors.processes.worker.outbox import ACK, ADDRESS, Wiring
+from amr.executors.processes.worker.outbox import ACK, ADDRESS, WorkerCallbacks
 from amr.model.errors import OutputError, writing_to
 from amr.records.frames import PREFIX_BYTES, DamagedSegment, FrameFile, Header, frame_size, unseal
 
@@ -23,10 +23,10 @@ _SOCKET_CHECK_S = 1.0
 class Inbox:
     """The segments of the partitions that live on one host, with a file for each partition."""
 
-    def __init__(self, wiring: Wiring, setup: m.Setup) -> None:
-        self._wiring = wiring
+    def __init__(self, worker: WorkerCallbacks, setup: m.Setup) -> None:
+        self._worker = worker
         self._setup = setup
-        self._socket = wiring.socket_of(setup.host)
+        self._socket = worker.socket_of(setup.host)
         self._places: dict[int, dict[Header, tuple[int, int]]] = {}
         self._files: dict[int, FrameFile] = {}
 
@@ -39,12 +39,12 @@ class Inbox:
                 file = FrameFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
                 self._files[partition], self._places[partition] = file, dict(file.replay())
             self._server = await asyncio.start_unix_server(
-                lambda reader, writer: self._wiring.spawn(self._receive(reader, writer)),
+                lambda reader, writer: self._worker.spawn(self._receive(reader, writer)),
                 self._socket,
                 limit=_READ_AHEAD_BYTES,
                 backlog=senders + 8,
             )
-        self._wiring.spawn(self._watch_socket())
+        self._worker.spawn(self._watch_socket())
 
     def segments(self, partition: int, work: m.Work, shared: bool) -> Iterator[bytes]:
         """Return the segments that an order is to read, in input order."""
@@ -76,7 +76,7 @@ class Inbox:
                 (partition,), prefix = ADDRESS.unpack_from(head), head[ADDRESS.size :]
                 rest = await reader.readexactly(frame_size(prefix) - PREFIX_BYTES)
                 self._store(partition, prefix + rest)
-                self._wiring.trip("shuffle")
+                self._worker.fire_fault("shuffle")
                 if not writer.is_closing():
                     writer.write(ACK.pack(time.monotonic()))
 

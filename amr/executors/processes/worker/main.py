@@ -21,7 +21,7 @@ from amr.executors.processes.protocol.channel import LoopChannel
 from amr.executors.processes.protocol.crash_note import CrashNote
 from amr.executors.processes.protocol.sockets import connect
 from amr.executors.processes.worker.inbox import Inbox
-from amr.executors.processes.worker.outbox import Outbox, Wiring
+from amr.executors.processes.worker.outbox import Outbox, WorkerCallbacks
 from amr.executors.processes.worker.warmth import warm_recorder
 from amr.model.context import Pulse
 from amr.model.errors import AmrError, UsageError, writing_to
@@ -128,10 +128,10 @@ class _Worker:
     def _over_sockets(
         self, stage: Stage, setup: m.Setup, note: CrashNote
     ) -> Callable[[m.Work], Done | None]:
-        def trip(during: str) -> None:
+        def fire_fault(during: str) -> None:
             if during in setup.faults:
                 if during == "shuffle":
-                    outbox.flush_news()
+                    outbox.send_updates()
                 note.note_fault(during)
                 os.kill(os.getpid(), signal.SIGKILL)
 
@@ -145,15 +145,15 @@ class _Worker:
             )
 
         options = stage.options
-        wiring = Wiring(self._loop, self._tell, self._spawn, socket_of, trip)
+        callbacks = WorkerCallbacks(self._loop, self._tell, self._spawn, socket_of, fire_fault)
         throttled = options.links is not None
         # A process that changes its host does so after the map, when nothing more is sent.
         listens = setup.host in setup.homes and self._outbox is None
-        outbox = self._outbox = Outbox(wiring, setup, options.outbox_bytes, throttled)
-        inbox = Inbox(wiring, setup)
+        outbox = self._outbox = Outbox(callbacks, setup, options.outbox_bytes, throttled)
+        inbox = Inbox(callbacks, setup)
         if listens:
             asyncio.run_coroutine_threadsafe(inbox.listen(len(options.hosts)), self._loop).result()
-            trip("map")
+            fire_fault("map")
         runner = AttemptRunner(
             stage,
             setup.run,
@@ -161,7 +161,7 @@ class _Worker:
             clock=Clocks(lambda: outbox.blocked_s),
             pulse=self._pulse,
             before_task=note.note_task,
-            after_task=lambda task: trip(task.kind),
+            after_task=lambda task: fire_fault(task.kind),
         )
         return obey
 
@@ -175,10 +175,10 @@ class _Worker:
             case m.Setup() | m.Work():
                 if isinstance(message, m.Setup) and not self._is_beating:
                     self._is_beating = True
-                    self._spawn(self._beat(message.beat_s))
+                    self._spawn(self._send_heartbeats(message.beat_s))
                 self._orders.put(message)
 
-    async def _beat(self, period_s: float) -> None:
+    async def _send_heartbeats(self, period_s: float) -> None:
         last = None
         while True:
             await asyncio.sleep(period_s)

@@ -35,7 +35,7 @@ class _Segment:
 
 
 @dataclass(frozen=True)
-class Wiring:
+class WorkerCallbacks:
     """How the outbox and the inbox reach the rest of their worker."""
 
     loop: asyncio.AbstractEventLoop
@@ -43,15 +43,17 @@ class Wiring:
     spawn: Callable[[Coroutine[object, object, None]], None]
     socket_of: Callable[[int], str]
     """Gives the address of a host's inbox."""
-    trip: Callable[[str], None]
+    fire_fault: Callable[[str], None]
     """Kills this worker if `faults` asks for that in this step."""
 
 
 class Outbox:
     """`put` and `take_carried` are called by the task's thread; all else runs on the loop."""
 
-    def __init__(self, wiring: Wiring, setup: m.Setup, limit_bytes: int, throttled: bool) -> None:
-        self._wiring = wiring
+    def __init__(
+        self, worker: WorkerCallbacks, setup: m.Setup, limit_bytes: int, throttled: bool
+    ) -> None:
+        self._worker = worker
         self._homes = setup.homes
         self._allowance_bytes = setup.allowance_bytes
         self._carried: list[tuple[int, int, bytes]] = []
@@ -62,8 +64,8 @@ class Outbox:
         self._tickets = count()
         self._offered: dict[int, _Segment] = {}
         self._connections: dict[int, _Connection] = {}
-        self._news = m.Offer([]), m.Crossed([]), m.Stored([])
-        self._has_news = False
+        self._updates = m.Offer([]), m.Crossed([]), m.Stored([])
+        self._has_updates = False
         self.is_blocked = False
         self.blocked_s = 0.0
 
@@ -75,7 +77,7 @@ class Outbox:
             return
         if self._allowance_bytes:
             self._allowance_bytes = 0
-            self._wiring.loop.call_soon_threadsafe(self._wiring.tell, m.Overflow())
+            self._worker.loop.call_soon_threadsafe(self._worker.tell, m.Overflow())
         with self._room:
             if self._held_bytes >= self._limit_bytes:
                 self.is_blocked, began_s = True, time.monotonic()
@@ -83,7 +85,7 @@ class Outbox:
                 self.is_blocked = False
                 self.blocked_s += time.monotonic() - began_s
             self._held_bytes += len(frame)
-        self._wiring.loop.call_soon_threadsafe(self._offer, _Segment(attempt, partition, frame))
+        self._worker.loop.call_soon_threadsafe(self._offer, _Segment(attempt, partition, frame))
 
     def take_carried(self) -> list[m.Message]:
         """Return the message, if any, with the segments that are for the driver."""
@@ -96,29 +98,29 @@ class Outbox:
         segment.released_s = time.monotonic() if self._throttled else segment.offered_s
         if (host := self._homes[segment.partition]) not in self._connections:
             connection = self._connections[host] = _Connection(self._stored, self._dropped)
-            self._wiring.spawn(connection.run(self._wiring.socket_of(host)))
+            self._worker.spawn(connection.run(self._worker.socket_of(host)))
         self._connections[host].write(segment)
 
-    def flush_news(self) -> None:
+    def send_updates(self) -> None:
         """Tell the driver what has happened to segments since the last time."""
-        self._has_news = False
-        for message in self._news:
+        self._has_updates = False
+        for message in self._updates:
             if message.segments:
-                self._wiring.tell(message)
+                self._worker.tell(message)
                 message.segments.clear()
 
     def _offer(self, segment: _Segment) -> None:
         ticket, segment.offered_s = next(self._tickets), time.monotonic()
         self._offered[ticket] = segment
         if self._throttled:
-            self._coming_news()[0].segments.append((ticket, segment.partition, len(segment.frame)))
+            self._next_updates()[0].segments.append((ticket, segment.partition, len(segment.frame)))
         else:
             self.release(ticket)
 
     def _stored(self, segment: _Segment, received_s: float) -> None:
         self._crossed(segment, received_s)
-        self._wiring.trip("shuffle")
-        self._coming_news()[2].segments.append((segment.attempt, segment.partition))
+        self._worker.fire_fault("shuffle")
+        self._next_updates()[2].segments.append((segment.attempt, segment.partition))
         with self._room:
             self._held_bytes -= len(segment.frame)
             self._room.notify()
@@ -129,14 +131,14 @@ class Outbox:
 
     def _crossed(self, segment: _Segment, received_s: float) -> None:
         times_s = segment.offered_s, segment.released_s, received_s
-        self._coming_news()[1].segments.append((segment.partition, len(segment.frame), *times_s))
+        self._next_updates()[1].segments.append((segment.partition, len(segment.frame), *times_s))
 
-    def _coming_news(self) -> tuple[m.Offer, m.Crossed, m.Stored]:
+    def _next_updates(self) -> tuple[m.Offer, m.Crossed, m.Stored]:
         """Return the messages that go out together when the loop next turns."""
-        if not self._has_news:
-            self._has_news = True
-            self._wiring.loop.call_soon(self.flush_news)
-        return self._news
+        if not self._has_updates:
+            self._has_updates = True
+            self._worker.loop.call_soon(self.send_updates)
+        return self._updates
 
 
 class _Connection:
