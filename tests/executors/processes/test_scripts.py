@@ -2,7 +2,14 @@
 
 from pathlib import Path
 
+import pytest
+
 SCRIPTS = Path(__file__).parents[3] / "scripts"
+
+
+@pytest.fixture(autouse=True)
+def beside_their_helpers(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(SCRIPTS))
 
 
 def test_chaos(script):
