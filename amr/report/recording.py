@@ -5,13 +5,17 @@ A task's seconds are those that it would take with a core to itself and no wait 
 
 from collections import Counter
 
+from amr.model.job import BlockMapper, BlockReducer, Mapper, Reducer
 from amr.report.measurements import AttemptRecord, Measurements, Span
 from amr.report.shape import Fields
 from amr.schedule.tasks import Kind
 
+_WITH_SET_UP = Mapper | Reducer | BlockMapper | BlockReducer
+
 
 def recording(stage: Measurements) -> Fields:
     """Return the field. Hosts are numbers: the mappers first, or a cluster's hosts."""
+    job = stage.job
     committed = sorted(a for a in stage.attempts if a.ending == "committed")
     maps = [attempt for attempt in committed if attempt.kind is Kind.MAP]
     local_bytes = [0] * stage.options.reducers
@@ -30,6 +34,9 @@ def recording(stage: Measurements) -> Fields:
         "merges": [_row(a, a.span) for a in committed if a.kind is Kind.MERGE],
         "reduces": [_row(a, a.span) for a in committed if a.kind is Kind.REDUCE],
         "broadcast": any(t.made_by is None and t.partition == -1 for t in stage.transfers),
+        "sets_up": any(
+            isinstance(step, _WITH_SET_UP) for step in (job.map, job.combiner, job.reduce)
+        ),
         "local": local_bytes,
         "merge": [[*ends, size_bytes] for ends, size_bytes in merge_bytes.items()],
     }

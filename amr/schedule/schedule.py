@@ -1,7 +1,9 @@
 """Decides what each host does next. Events go in and commands come out; nothing here waits.
 
 A stage is a row of steps: perhaps a sample, the map, and then the policy's levels, of which the
-reduce is the last. Tasks run within attempts, and each task commits in exactly one:
+reduce is the last. Tasks run within attempts. Where a host combines across splits,
+its map tasks are *pooled* in one attempt, which stays open until an order *closes* it. Each task
+commits in exactly one attempt:
 
 - A task after the map is ready once every task of the step before has finished, and the segments
   that those sent to this task are stored. It does not wait for other tasks' segments.
@@ -18,7 +20,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 
 from amr.cluster.layout import HostId
 from amr.schedule import events as e
@@ -30,8 +32,11 @@ from amr.schedule.tasks import Kind, Task, Try
 
 _log = logging.getLogger("amr.schedule")
 _MOST_ATTEMPT_BYTES = 512 << 20
+_HOSTS_COMPARED = 16
+"""A backup goes to the least busy of so many hosts that have a free core."""
 _MOST_POOLED_TRIES = 2
-"""After these, a split's attempt closes at once, or a flaky job would work over and over."""
+"""After these, a split's attempt closes at once. Otherwise each failure of a flaky job would
+redo all the splits that were pooled with it."""
 
 Commands = Iterator[e.Command]
 
@@ -81,9 +86,9 @@ class Schedule:
 
         self._attempt_numbers = count()
         self._live: dict[int, _Attempt] = {}
-        self._pools: dict[HostId, _Attempt] = {}
-        """The attempt that each host's next split joins."""
-        self._paused: dict[int, _Attempt] = {}
+        self._pool_of: dict[HostId, _Attempt] = {}
+        """For each host, the open attempt that its next split joins."""
+        self._closable: dict[int, _Attempt] = {}
         """Attempts that are open and have nothing running, and so could be closed."""
         self._orders: defaultdict[HostId, list[e.Assign]] = defaultdict(list)
         self._cancelled: set[e.Assign] = set()
@@ -101,10 +106,11 @@ class Schedule:
             self.steps[Kind.SAMPLE].tasks.add(Task(Kind.SAMPLE, 0), TaskState.WAITING)
         before = self.steps[Kind.MAP]
         for level in policy.levels:
-            before.following = self.steps[level.kind] = before = _Step(level)
+            step = self.steps[level.kind] = before.following = _Step(level)
             for number, home in enumerate(level.homes):
-                before.tasks.add(task := Task(level.kind, number), TaskState.WAITING)
+                step.tasks.add(task := Task(level.kind, number), TaskState.WAITING)
                 self._homed[home].append(task)
+            before = step
         self._to_spawn = list(self._homed)
         self._may_stop_mappers = True
 
@@ -201,7 +207,7 @@ class Schedule:
                 step.awaited[step.level.target(attempt.host, partition)] += sign * segments
 
     def _lose(self, lost: e.Lost) -> Commands:
-        """Blame the tasks that were running, not those that share their fate."""
+        """Count a failure against each task that was running. The others run again for free."""
         host, orders = lost.host, self._orders[lost.host]
         attempts = [
             attempt
@@ -213,11 +219,12 @@ class Schedule:
         tries = [one for attempt in attempts for one in attempt.tries]
         unstarted = {one for order in orders for one in _after(lost.running, order)}
         started = [one for one in tries if one not in unstarted]
+        # A death between tasks counts against the last one that began, or else the first.
         failed = [one for one in started if one.task in lost.running] or started[-1:] or tries[:1]
         if self._cancelled.intersection(orders):
             failed = []  # It was killed to cancel an order.
         elif not tries and not self._layout.maps(host):
-            # Or a reducer that dies whenever it starts would be replaced for ever.
+            # Otherwise a reducer that dies whenever it starts would be replaced for ever.
             failed = [self._next_try(task) for task in self._uncommitted_on(host)[-1:]]
             yield e.Discard(host, tuple(failed), (), lost.reason)
         for one in unstarted.intersection(tries).difference(failed):
@@ -255,15 +262,15 @@ class Schedule:
         others = tuple(one for one in attempt.tries if one not in own and one not in unstarted)
         yield e.Discard(attempt.host, own, others, reason, attempt.number)
         for one in attempt.tries:
-            if not self._running.get(one.task):  # Or its backup goes on.
+            if not self._running.get(one.task):  # With a backup, it is still running.
                 self._make_ready(one.task)
         if attempt.output is not None:
             self._count_awaited(attempt, -1)
             attempt.step.finished.remove(attempt.number)
             attempt.step.delivered.discard(attempt.number)
-            yield from self._close(attempt.step.following)
+            yield from self._roll_back(attempt.step.following)
 
-    def _close(self, step: _Step | None) -> Commands:
+    def _roll_back(self, step: _Step | None) -> Commands:
         """Take back what a step has begun, since some of its input will be made again."""
         if step is None or not step.is_open:
             return
@@ -339,7 +346,7 @@ class Schedule:
                 yield e.Stop(host)
 
     def _deal_splits(self) -> Commands:
-        """Go round the hosts, a core at a time, so that few splits land on many hosts."""
+        """Go round the hosts, a core at a time, so that even a small input is spread widely."""
         hosts = self._splits.in_turn(self._free_mappers) if self._splits else []
         while hosts:
             served = []
@@ -350,7 +357,7 @@ class Schedule:
             hosts = [host for host in served if host in self._free_mappers]
 
     def _close_pools(self, only_full: bool) -> Commands:
-        for attempt in list(self._paused.values()):
+        for attempt in list(self._closable.values()):
             if (attempt.is_full or not only_full) and self._has_free_core(attempt.host):
                 self._leave_pool(attempt)
                 yield from self._order(attempt, e.Assign(attempt.host, attempt.number, (), True))
@@ -363,8 +370,8 @@ class Schedule:
         for task in tasks:
             # Without a cluster, mappers and reducers keep to their own work.
             hosts = self._free_mappers if task.kind is Kind.MAP else self._homed
-            idle = [h for h in hosts if h not in self._stragglers.slow_hosts]
-            if not (idle := list(filter(self._has_free_core, idle))):
+            sound = (host for host in hosts if host not in self._stragglers.slow_hosts)
+            if not (idle := list(islice(filter(self._has_free_core, sound), _HOSTS_COMPARED))):
                 return
             host = min(idle, key=lambda host: (len(self._orders[host]), host))
             yield from self._assign(host, [task], is_backup=True)
@@ -374,7 +381,7 @@ class Schedule:
     def _assign(self, host: HostId, tasks: Sequence[Task], is_backup: bool = False) -> Commands:
         step = self.steps[tasks[0].kind]
         pools = self._policy.pools_splits and tasks[0].kind is Kind.MAP
-        if not (pools and (attempt := self._pools.get(host))):
+        if not (pools and (attempt := self._pool_of.get(host))):
             attempt = _Attempt(next(self._attempt_numbers), host, step)
             self._live[attempt.number] = attempt
         tries = tuple(map(self._next_try, tasks))
@@ -389,18 +396,18 @@ class Schedule:
             else:
                 self._stragglers.began(task, host, self._now_s)
         if pools:
-            self._pools[host] = attempt
+            self._pool_of[host] = attempt
             attempt.size_bytes += sum(self._splits.sizes[task.number] for task in tasks)
             if attempt.size_bytes >= _MOST_ATTEMPT_BYTES or tries[0].nth > _MOST_POOLED_TRIES:
                 attempt.is_full = True
-                del self._pools[host]
+                del self._pool_of[host]
         yield from self._order(attempt, order)
 
     def _order(self, attempt: _Attempt, order: e.Assign) -> Commands:
         yield from self._spawn(order.host)
         attempt.running_orders += 1
         self._orders[order.host].append(order)
-        self._paused.pop(attempt.number, None)
+        self._closable.pop(attempt.number, None)
         self._note_load(order.host)
         yield order
 
@@ -414,19 +421,19 @@ class Schedule:
         attempt = self._live[order.attempt]
         attempt.running_orders -= 1
         if not attempt.running_orders and not order.close:
-            self._paused[attempt.number] = attempt
+            self._closable[attempt.number] = attempt
         for one in order.tries:
             if order in self._running.get(one.task, ()):
                 self._running[one.task].remove(order)
 
     def _forget(self, attempt: _Attempt) -> None:
         del self._live[attempt.number]
-        self._paused.pop(attempt.number, None)
+        self._closable.pop(attempt.number, None)
         self._leave_pool(attempt)
 
     def _leave_pool(self, attempt: _Attempt) -> None:
-        if self._pools.get(attempt.host) is attempt:
-            del self._pools[attempt.host]
+        if self._pool_of.get(attempt.host) is attempt:
+            del self._pool_of[attempt.host]
 
     def _make_ready(self, task: Task) -> None:
         self.steps[task.kind].tasks.move(task, TaskState.READY)

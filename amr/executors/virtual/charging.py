@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from amr.executors.virtual.efforts import Part, Wave
+from amr.executors.virtual.efforts import Failure, Part, Wave
 from amr.model.settings.cluster import Costs
 from amr.tasks.orders import HELD
 from amr.tasks.recordings import Recording
@@ -33,6 +33,11 @@ def part_of(recording: Recording, costs: Costs | None, *, closing: bool, receive
     # When a task sent something is a measurement too. So with costs, it sends all as it ends.
     is_last = closing or recording.closing is None
     return Part(seconds, seconds, [_wave(segments, 1.0)] if is_last and len(segments) else [])
+
+
+def failure_charged(failure: Failure, costs: Costs | None) -> Failure:
+    """Return a failure with its cost. How many records it got through is not known."""
+    return failure._replace(seconds=float(costs.task)) if costs else failure
 
 
 def _wave(segments: NDArray[np.void], share: float) -> Wave:

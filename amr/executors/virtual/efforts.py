@@ -1,6 +1,6 @@
 """What carrying out an order takes, as the event loop needs to know it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,7 +31,11 @@ class Failure(NamedTuple):
     """A real run that died, stalled, or raised an error that may be tried again."""
 
     reason: str
-    error: AmrError | None = None
+    error: AmrError | None
+    seconds: float
+    """How long it ran before that."""
+    on_played: Callable[[], object] = tuple
+    """The loop calls this when the failure has happened on the virtual clock too."""
 
 
 @dataclass(frozen=True)

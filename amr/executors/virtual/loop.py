@@ -4,6 +4,9 @@ The loop runs no task. When the schedule gives an order, the loop asks its calle
 (a `Need`, answered by an `Effort`), and then lets so much time pass on that host. A real run
 answers by running the task; `predict` answers from a report.
 
+An effort has up to two *parts*: its try, and the *closing* of a map attempt, which sends what that
+still holds. A part offers its segments in a few *waves*, and each travels as a *parcel*.
+
 Each order under way is a generator, which yields how long it works next, or None to wait until a
 transfer wakes it. Time jumps to whichever comes first: the end of some work, or an arrival.
 """
@@ -69,7 +72,7 @@ class Loop:
         self._running: defaultdict[HostId, list[_Running]] = defaultdict(list)
         self._blocked: defaultdict[HostId, list[_Running]] = defaultdict(list)
         self._stored: list[tuple[int, int]] = []
-        """Arrivals that the schedule has yet to hear of, since they change nothing for it."""
+        """Arrivals wait here until one completes an attempt's output or a task's input."""
         self._fatal_steps: dict[HostId, list[str]] = {}
 
     def open_attempts(self) -> list[list[Try]]:
@@ -77,7 +80,9 @@ class Loop:
         return [attempt.tries for attempt in self._attempts.values()]
 
     def run(self, split_bytes: list[int]) -> Generator[Need | None, Effort | Failure | None, None]:
-        """Play the stage. Answer each `Need` by `send`. None is a chance to do other things."""
+        """Play the stage. Answer each `Need` by `send`. Now and then it yields None, unanswered,
+        so that the caller can await.
+        """
         for at_s, host in self._faults.timed():
             self._at(max(0.0, at_s - self._traffic.began_s), partial(self._kill, host, at_s))
         self._events.append(e.SplitsAdded(split_bytes, last=True))
@@ -105,7 +110,7 @@ class Loop:
 
     def _handle(self, event: e.Event) -> Generator[Need, Effort | Failure | None, None]:
         if isinstance(event, e.Lost) and event.attempt is None:
-            # Only now, since the events before it may have given the host more to do.
+            # Filled in here, because events queued before this one may have given more orders.
             orders = [running.order for running in self._running.pop(event.host, ())]
             event = replace(event, running=tuple(one.task for o in orders for one in o.tries))
         for command in self._coordinator.handle(event, self.now_s):
@@ -136,9 +141,10 @@ class Loop:
                     if steps := self._faults.steps(host):
                         self._fatal_steps[host] = steps
                         if not self._layout.maps(host):
-                            self._at(self.now_s, partial(self._trip, host, "map"))
+                            self._at(self.now_s, partial(self._kill_if_planned, host, "map"))
                 case e.Stop(host) if self._layout.homes:
-                    self._faults.fired(host, "reduce")  # A mapper's end is its death in the reduce.
+                    # A host that only maps is gone by the reduce, so that `Kill` counts as fired.
+                    self._faults.fired(host, "reduce")
 
     # The life of one order.
 
@@ -146,6 +152,8 @@ class Loop:
         order, done = running.order, attempt.done
         tasks = tuple(one.task for one in order.tries)
         if isinstance(effort, Failure):
+            yield effort.seconds / self._layout.hosts[order.host].speed
+            effort.on_played()
             self._post(e.Lost(order.host, effort.reason, tasks, effort.error, order.attempt))
             return
         read_bytes = self._traffic.fetch(order, self.now_s)
@@ -154,7 +162,7 @@ class Loop:
             yield None
         if part := effort.task:
             done.spans[order.tries[0]] = yield from self._spend(running, done, part, read_bytes)
-            if self._trip(order.host, tasks[0].kind):
+            if self._kill_if_planned(order.host, tasks[0].kind):
                 return
         if part := effort.closing:
             done.closing = yield from self._spend(running, done, part, 0)
@@ -212,20 +220,20 @@ class Loop:
                     self._unblock(host)
             if parcel.made_by is not None:
                 # As on the real clock, a sender dies before it can tell of its first segment.
-                dies = self._fatal_steps and self._trip(parcel.sender, "shuffle")
+                dies = self._fatal_steps and self._kill_if_planned(parcel.sender, "shuffle")
                 if not dies:
                     self._stored.append((parcel.attempt, parcel.partition))
                 if self._fatal_steps:
-                    self._trip(parcel.receiver, "shuffle")
+                    self._kill_if_planned(parcel.receiver, "shuffle")
                 is_news |= self._traffic.was_last(parcel)
         if is_news:
-            self._post(None)
+            self._tell_of_arrivals()
 
     def _unblock(self, host: HostId) -> None:
         for running in self._blocked.pop(host, ()):
             self._at(self.now_s, partial(self._resume, running))
 
-    def _trip(self, host: HostId, during: str) -> bool:
+    def _kill_if_planned(self, host: HostId, during: str) -> bool:
         """Kill a host if `faults` asks for that in this step, and say whether it did."""
         if during not in self._fatal_steps.get(host, ()):
             return False
@@ -240,12 +248,14 @@ class Loop:
         reason = f"{self._layout.names[host]} was killed {moment}"
         self._post(e.Lost(host, reason))
 
-    def _post(self, event: e.Event | None) -> None:
+    def _post(self, event: e.Event) -> None:
+        self._tell_of_arrivals()
+        self._events.append(event)
+
+    def _tell_of_arrivals(self) -> None:
         if self._stored:
             self._events.append(e.Delivered(self._stored))
             self._stored = []
-        if event is not None:
-            self._events.append(event)
 
     def _at(self, time_s: float, action: Callable[[], object]) -> None:
         heappush(self._timers, (time_s, next(self._serials), action))

@@ -21,8 +21,8 @@ from amr.executors.virtual.charging import part_of
 from amr.executors.virtual.choosing import Choice, Level
 from amr.executors.virtual.efforts import Effort, Failure
 from amr.executors.virtual.loop import Loop
-from amr.executors.virtual.memory import Memory, shared_memory
-from amr.executors.virtual.real_tasks import RealTasks
+from amr.executors.virtual.real_tasks import Keys, Plan, RealTasks
+from amr.executors.virtual.task_cache import CachedRuns, TaskCache, shared_cache
 from amr.executors.virtual.traffic import Traffic
 from amr.formats.spool import SpoolSink
 from amr.model.errors import writing_to
@@ -52,7 +52,7 @@ class VirtualStage:
         self._journal = Journal(options, self._layout, watcher)
         self._totals = 0, 0
         self._told_s = 0.0
-        self._shared = shared_memory.get()
+        self._shared = shared_cache.get()
         self.folder = scratch
         sink = stage.sink
         self._output_key: Hashable = object()
@@ -79,21 +79,16 @@ class VirtualStage:
         stage, options, splits = self._stage, self._stage.options, feed.splits
         split_bytes = [split.size_bytes for split in splits]
         self._totals = len(splits), sum(split_bytes)
-        stage_key, split_keys = await asyncio.to_thread(self._keys, splits)
+        cache = self._shared or TaskCache(self.folder)
+        cached = CachedRuns(cache, lambda requests: runs(requests, self._note_progress))
         tasks = RealTasks(
-            lambda requests: runs(requests, self._note_progress),
-            self._shared or Memory(self.folder),
-            splits=splits,
-            stage_key=stage_key,
-            split_keys=split_keys,
-            output_key=self._output_key,
-            costs=options.costs,
+            cached, splits, await asyncio.to_thread(self._keys, splits), options.costs
         )
         level, racks = options.combine, self._racks()
-        closing = Handover.COMBINE if stage.pools_splits else None
+        handover = Handover.COMBINE if stage.pools_splits else None
         if stage.pools_splits and level == "auto":
             level = await asyncio.to_thread(self._choose, await tasks.hold_all(), racks)
-            closing = Handover.SEND if level == "off" else Handover.COMBINE
+            handover = Handover.SEND if level == "off" else Handover.COMBINE
         policy = replace(
             policy_of(stage, self._layout, racks if stage.combines and level == "rack" else ()),
             pools_splits=stage.combines and level in ("node", "rack"),
@@ -106,14 +101,14 @@ class VirtualStage:
             outbox_bytes=options.outbox_bytes,
             wire_byte_s=float(options.costs.wire_byte) if options.costs else 0.0,
         )
-        playing = loop.run(split_bytes)
+        playing, plan = loop.run(split_bytes), Plan(policy, handover, loop.open_attempts)
         effort: Effort | Failure | None = None
         while True:
             try:
                 need = playing.send(effort)
             except StopIteration:
                 break
-            effort = await tasks.answer(need, policy, closing, loop.open_attempts) if need else None
+            effort = await tasks.answer(need, plan) if need else None
             if time.monotonic() > self._told_s + _PAUSE_EVERY_S:
                 self._note_progress(None)
                 await asyncio.sleep(0)  # The caller's other tasks, and a cancel, get their turn.
@@ -140,11 +135,10 @@ class VirtualStage:
             map_s=sum(part_of(one, options.costs, closing=False).seconds for one in held),
         ).level()
 
-    def _keys(self, splits: Sequence[Split]) -> tuple[Hashable, Sequence[Hashable]]:
-        """Return what tells this stage's work, and each of its splits, from those of other runs."""
+    def _keys(self, splits: Sequence[Split]) -> Keys:
         stage = self.for_workers
         if self._shared is None:
-            return None, range(len(splits))
+            return Keys(None, range(len(splits)), None)
         # Of all tasks only the sample looks at the number of hosts, and its own key has that.
         options = replace(stage.options, mappers=1)
         work = stage.job, stage.source, options, self._watcher.stage_number
@@ -160,7 +154,8 @@ class VirtualStage:
             return xxh3_128_digest(pickled)
 
         output_key = None if stage.options.reducers else self._output_key
-        return (xxh3_128_digest(pack_input(work)), output_key), list(map(key_of, splits))
+        stage_key = xxh3_128_digest(pack_input(work)), output_key
+        return Keys(stage_key, list(map(key_of, splits)), self._output_key)
 
     def _note_progress(self, request: Request | None) -> None:
         """Tasks run ahead of the clock, and it is their running that a watcher waits for."""

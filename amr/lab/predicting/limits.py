@@ -32,11 +32,14 @@ def obstacle(stage: Fields, target: Options, scale: float) -> str | None:
     if counters["combine_input_records"] and (scale != 1 or has_other_mappers):
         return "what the combiner would gain at another size"
     sent_bytes = sum(map(sum, stage["traffic"])) + sum(stage["replay"]["local"])
+    raw_bytes = counters["shuffle_raw_bytes"]
     shrinks = options["compression"] != "none" and (
-        stage["format"] == 1 or sent_bytes < (1 - _NEGLIGIBLE) * counters["shuffle_raw_bytes"]
+        stage["format"] == 1 or abs(sent_bytes - raw_bytes) > _NEGLIGIBLE * raw_bytes
     )
     if is_resized and shrinks and target.links:
         return "how well segments of another size would compress"
+    if is_resized and options["costs"] and options["costs"]["task"]:
+        return "how many tasks a run of another size would be charged for"
     if is_resized and stage["replay"]["merges"]:
         return "how the hot keys would be spread at another size"
     if has_other_reducers and options["partition"] != "hash":

@@ -18,7 +18,7 @@ from amr.model.settings.options import Options
 from amr.report.shape import Fields
 
 _FIXED_S = 0.002
-"""The most that a task takes with no input."""
+"""The most that a task takes with no input, unless the job has code of its own to set up."""
 _COLD_S = 0.015
 """The most that a fresh process adds to its first task, on the real clock."""
 _SEGMENT_END_S = 25e-6
@@ -40,13 +40,47 @@ def resized(
     if shares is not None:
         splits = [split._replace(shares=shares) for split in splits]
     reduces_s = _reduces_s(recorded, stage, target, scale, shares, kindly)
+    growth = _growth_of_bytes(recorded, stage, target, scale, len(splits), kindly)
+    splits = [
+        s._replace(task_bytes=s.task_bytes * growth, closing_bytes=s.closing_bytes * growth)
+        for s in splits
+    ]
     if not kindly:  # More segments than were recorded have a fixed cost at both ends.
-        senders = target.mappers if recorded.pools_splits else len(splits)
-        splits = [
-            s._replace(closing_s=s.closing_s + _SEGMENT_END_S * target.reducers) for s in splits
-        ]
-        reduces_s = reduces_s + _SEGMENT_END_S * senders
+        sending_s = _SEGMENT_END_S * target.reducers
+        splits = [s._replace(closing_s=s.closing_s + sending_s) for s in splits]
+        reduces_s = reduces_s + _SEGMENT_END_S * (
+            target.mappers if recorded.pools_splits else len(splits)
+        )
     return replace(recorded, splits=splits, reduces_s=reduces_s.tolist())
+
+
+def _growth_of_bytes(
+    recorded: Workload, stage: Fields, target: Options, scale: float, splits: int, kindly: bool
+) -> float:
+    """Return the factor for the bytes beyond `scale`. Headers go with the number of segments."""
+    counters, before = stage["counters"], len(recorded.splits)
+    sent_bytes = sum(split.task_bytes + split.closing_bytes for split in recorded.splits)
+    if not sent_bytes:
+        return 1.0
+    senders = (min if kindly else max)(before, before * scale, splits)
+    if recorded.pools_splits:
+        before = senders = target.mappers
+    elif stage["options"]["split_size"]:
+        senders = before * scale
+    records = max(1, counters["shuffle_records"])
+
+    def segments(places: float, records: float) -> float:
+        return -places * math.expm1(-records / places)  # Some get no record.
+
+    more = segments(max(senders, 1) * target.reducers, records * scale)
+    more /= scale * segments(before * stage["options"]["reducers"], records)
+    headers = max(0.0, 1 - counters["shuffle_raw_bytes"] / sent_bytes)
+    return float(1 - headers + headers * more)
+
+
+def _fixed_s(stage: Fields, seconds: Sequence[float]) -> float:
+    """Return the most that a task may take with no input."""
+    return min(seconds, default=0.0) if stage["replay"].get("sets_up") else _FIXED_S
 
 
 def _splits(
@@ -57,7 +91,8 @@ def _splits(
         return splits
     cold_s = _COLD_S * stage["timing"]["map"]["workers"] * (stage["clock"] == "real")
     total_s = sum(split.task_s + split.closing_s for split in splits)
-    kept = max(0.0, 1 - (cold_s + _FIXED_S * len(splits)) / (total_s or 1)) if kindly else 1.0
+    fixed_s = _fixed_s(stage, [split.task_s for split in splits])
+    kept = max(0.0, 1 - (cold_s + fixed_s * len(splits)) / (total_s or 1)) if kindly else 1.0
     copies = math.ceil(scale)
     if not kindly and len(splits) * copies <= _SPLITS_PER_MAPPER * target.mappers:
         return [_times(split, scale / copies, kept) for split in splits] * copies
@@ -72,7 +107,8 @@ def _splits(
     )
     each = _MOST_SEGMENTS // (target.mappers * max(1, target.reducers))
     count = target.mappers * min(max(each, 1), _SPLITS_PER_MAPPER * (4 if kindly else 1))
-    return [_times(whole, scale / count, kept)] * count
+    one = _times(whole, scale / count, kept)
+    return [one._replace(task_s=one.task_s + fixed_s * (not kindly))] * count
 
 
 def _times(split: Split, factor: float, kept: float) -> Split:
@@ -101,14 +137,16 @@ def _reduces_s(
     # More input may bring more keys, or only more records for the same keys.
     for_groups = 0.0 if groups > 0.95 * records else min(1.0, _GROUP_IN_RECORDS * groups / records)
     growths = scale, for_groups + (1 - for_groups) * scale
+    fixed_s = _fixed_s(stage, recorded.reduces_s)
     if kindly:
-        seconds = np.maximum(seconds - _FIXED_S - _COLD_S * (stage["clock"] == "real"), 0)
+        seconds = np.maximum(seconds - fixed_s - _COLD_S * (stage["clock"] == "real"), 0)
     seconds = seconds * (min(growths) if kindly else max(growths))
     if shares is not None:
         # A hot key's reducer may spend its time on records, or all reducers theirs on groups.
         seconds = seconds.sum() * (
             (1 - for_groups * kindly) * shares + for_groups * kindly / len(shares)
         )
+    seconds = seconds + fixed_s * (not kindly)
     busiest = shares.max() if shares is not None else stage["skew"]["imbalance"] / target.reducers
     held_bytes = (counters["shuffle_raw_bytes"] + 24 * records) * scale * busiest
     would_spill = held_bytes > target.memory_bytes * 3 / 8

@@ -21,7 +21,7 @@ from amr.engine.pipeline import Plan
 from amr.engine.result import Result
 from amr.engine.threads import in_user_thread
 from amr.executors.processes.engine import Engine
-from amr.executors.virtual.memory import remembering
+from amr.executors.virtual.task_cache import remembering
 from amr.formats.listed import Listed
 from amr.formats.spool import SpoolSink, SpoolSource
 from amr.formats.union import Union

@@ -31,7 +31,7 @@ class _Sealed(NamedTuple):
 
     @property
     def stretch(self) -> tuple[int, int]:
-        """What segments share if they continue each other's key order."""
+        """Consecutive segments that have the same one form one sorted run."""
         return self.header.attempt, self.header.sorted_since
 
 
@@ -62,7 +62,7 @@ class _Run:
 
 
 class Sorter:
-    """Call `add`, or else `add_sealed`, for each batch, then read `blocks` once."""
+    """Give it all input by `add`, or all by `add_sealed`. Reading `blocks` then empties it."""
 
     def __init__(self, stage: Stage, tally: Tally, pulse: Pulse) -> None:
         self._stage = stage
@@ -121,7 +121,9 @@ class Sorter:
         """Run the combiner on the reduce side, and count it."""
         assert self._combining is not None
         for block in self._combining.run(groups):
-            if len(block) > len(groups):  # A key that it added may belong to another partition.
+            # A Streaming combiner, which gives all in one block, may invent a key of another
+            # partition. Then its input is passed on uncombined.
+            if len(block) > len(groups):
                 yield groups.in_order()
                 return
             self._counters["reduce_combine_output_records"] += block.records
@@ -204,7 +206,8 @@ class Sorter:
             open_runs = [run for run in runs if run.unread]
             limiting = min(open_runs, key=_Run.last_key) if open_runs else runs[-1]
             cut = limiting.last_key() if open_runs else max(map(_Run.last_key, runs))
-            # The limiting run may hold more of the cut key, which comes before later runs' share.
+            # Values keep their order, so later runs hold back the cut key until the limiting run,
+            # which may have more of it on disk, has given it all.
             last = runs.index(limiting)
             parts = [b for n, run in enumerate(runs) for b in run.take_below(cut, n <= last)]
             yield from self._sorted(parts).blocks(self._stage.block_bytes)

@@ -217,6 +217,19 @@ def test_a_task_that_really_fails_is_tried_again(engine, tmp_path, step, mishap)
     assert result.counters["failed_attempts"] == 1
 
 
+async def test_a_real_failure_costs_a_task_and_every_setting_of_a_sweep_meets_it(engine):
+    def flaky(pair):
+        os.stat("/" if amr.context().attempt > 1 else "/absent")
+        yield pair
+
+    options = {"cluster": amr.Cluster(1, cores=2), "costs": amr.Costs(task=1), "retry_on": OSError}
+    job, source = amr.Job(map=flaky, reduce=amr.Sum()), splits_of(4, records=1)
+    table = await amr.compare(job, source, engine=engine, network=[1, 2], combine="task", **options)
+    for row in table.rows:
+        assert row["seconds"] == 8 / 2 + 1
+        assert row["reports"][0]["counters"]["failed_attempts"] == 4
+
+
 def test_a_task_that_always_dies_uses_up_its_attempts(engine):
     with pytest.raises(amr.WorkerLost, match="map-0 used up max_attempts=2"):
         engine.run_sync(amr.Job(map=os._exit), [3], clock="virtual", max_attempts=2)

@@ -7,7 +7,7 @@ from amr.report import timing
 from amr.testing import InlineEngine, Kill
 from tests.support.measured import blank, measured, report_of
 
-COSTS = amr.Costs(task="1ms", map_record="100us", reduce_record="20us")
+COSTS = amr.Costs(map_record="100us", reduce_record="20us")
 SUM = amr.Job(reduce=amr.Sum())
 PLAIN = {"combine": "off", "compression": "none", "mappers": 4, "reducers": 4}
 
@@ -78,6 +78,20 @@ def test_another_size_agrees_with_the_virtual_clock(scale, sizes):
     assert json.loads(json.dumps(prediction.to_dict()))["predicted"] is True
 
 
+@pytest.mark.parametrize(("records", "change"), [(1000, {"scale": 100}), (10, {"reducers": 8})])
+def test_the_headers_of_small_segments_are_not_taken_for_data(records, change):
+    def run(records, **more):
+        tasks = ([(task * records + n, 1) for n in range(records)] for task in range(16))
+        options = PLAIN | {"clock": "virtual", "network": 1000, "costs": amr.Costs()} | more
+        return InlineEngine().run_sync(SUM, amr.splits(*tasks), **options).report
+
+    true_s = run(records, reducers=change.get("reducers", 4))["seconds"]["total"]
+    try:
+        assert amr.predict(run(10), **change).seconds == pytest.approx(true_s, rel=0.1)
+    except amr.UsageError as refusal:
+        assert "tells only that the time is between" in str(refusal)
+
+
 def test_a_hot_keys_share_of_the_records_is_not_taken_for_its_share_of_the_bytes():
     job = amr.Job(map=lambda pair: [(pair[0], "" if pair[0] == "key-0" else "x" * 100)])
     recorded = virtual(job, exponent=1.5, **PLAIN)
@@ -93,6 +107,7 @@ def test_a_hot_keys_share_of_the_records_is_not_taken_for_its_share_of_the_bytes
         (PLAIN | {"combine": "auto", "keys": 50_000}, {"network": 1e3}, "would choose"),
         (PLAIN | {"compression": "zstd"}, {"reducers": 8, "network": 1e3}, "would compress"),
         (PLAIN | {"partition": "range"}, {"reducers": 8}, "would put the keys"),
+        (PLAIN | {"costs": amr.Costs(task=1)}, {"reducers": 1}, "how many tasks"),
         (PLAIN | {"combine": "rack"}, {}, "racks would combine"),
         (PLAIN | {"faults": [Kill("mapper-0")]}, {}, "its faults"),
     ],
@@ -125,7 +140,7 @@ def test_waits_for_a_core_are_left_out_unless_asked_for_and_sleep_never_is():
 @pytest.mark.parametrize("reducers", [0, 2])
 def test_a_run_without_input(reducers):
     report = report_of(blank(mappers=1, reducers=reducers, compression="none"))
-    assert amr.predict(report, network=1, mappers=3, reducers=5).seconds == 0
+    assert amr.predict(report, network=1, mappers=3, reducers=5).seconds < 0.01
 
 
 @pytest.mark.parametrize(

@@ -51,15 +51,15 @@ class ProcessExecutor(Executor):
             outcome = await StageDriver(stage, feed, watcher, self._faults, make_pool).run()
         else:
             await asyncio.to_thread(importlib.import_module, "amr.executors.virtual.stage")
-            from amr.executors.processes.driver.workshop import Workshop
+            from amr.executors.processes.driver.task_pool import TaskPool
             from amr.executors.virtual.stage import VirtualStage
 
             virtual = VirtualStage(stage, watcher, self._faults, scratch)
             await asyncio.to_thread(_prepare, virtual.for_workers, site)
             await session.ready()
-            workshop = Workshop(make_pool, virtual.folder)
-            async with workshop.pool.working():
-                outcome = await virtual.run(feed, workshop.run)
+            pool = TaskPool(make_pool, virtual.folder)
+            async with pool.workers.working():
+                outcome = await virtual.run(feed, pool.run)
         # The inboxes would otherwise take room from the rest of a chain.
         await in_thread(remove_folder, scratch)
         return outcome

@@ -1,6 +1,7 @@
 """The worker processes of the virtual clock: no more than this machine has cores."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 
 from amr.cluster.layout import HostId
@@ -15,7 +16,7 @@ from amr.tasks.recordings import Recording, Request
 _Item = Heard | Heartbeat | AmrError
 
 
-class Workshop:
+class TaskPool:
     """Gives each worker one request at a time, so that a death has only one culprit."""
 
     def __init__(
@@ -23,21 +24,21 @@ class Workshop:
     ) -> None:
         self._queue: asyncio.Queue[_Item] = asyncio.Queue()
         self._folder = folder
-        self.pool = make_pool(self._queue.put_nowait)
+        self.workers = make_pool(self._queue.put_nowait)
 
     async def run(
         self, requests: Iterable[Request], tell: Callable[[Request | None], None]
     ) -> list[Recording | Failure]:
         """Return the outcome of each request."""
-        waiting, pool = enumerate(requests), self.pool
-        running: dict[HostId, tuple[int, Request]] = {}
+        waiting, pool = enumerate(requests), self.workers
+        running: dict[HostId, tuple[int, Request, float]] = {}
         outcomes: dict[int, Recording | Failure] = {}
 
         def give_next(worker: HostId) -> None:
             if (numbered := next(waiting, None)) is not None:
                 if worker not in pool.current:
                     pool.spawn(worker, "its worker", homes=[], faults=[], tells_progress=False)
-                running[worker] = numbered
+                running[worker] = *numbered, time.monotonic()
                 pool.send(worker, m.Work(packed((self._folder, numbered[1]))))
 
         for worker in range(usable_cores()):
@@ -52,10 +53,11 @@ class Workshop:
                 continue
             message, host = await pool.sift(item), item.process.host
             if isinstance(message, Death | m.Finished) and host in running:
-                number, request = running.pop(host)
+                number, request, began_s = running.pop(host)
                 give_next(host)
                 if isinstance(message, Death):
-                    outcomes[number] = Failure(message.lost.reason, message.lost.error)
+                    seconds = time.monotonic() - began_s
+                    outcomes[number] = Failure(message.lost.reason, message.lost.error, seconds)
                 else:
                     outcomes[number] = unpack(message.pickled)
                     tell(request)
