@@ -97,11 +97,16 @@ def for_reduce(stage: Fields) -> Iterator[str]:
     """Yield ways to even out the reducers, then to have more of them, then to do less work."""
     options, is_real = stage["options"], stage["clock"] == "real"
     yield from _slow_host(stage)
-    yield from _costly_keys(stage)
-    yield from _skew(stage, ("records", "wire_bytes"))
+    cores = stage["timing"]["cores"] if is_real or options["cluster"] else None
+    # Where reducers queue for cores, the busiest one may be a small part of the time.
+    longest_s = max((one["end"] - one["start"] for one in _committed(stage, "reduce")), default=0)
+    if longest_s >= stage["timing"]["critical_path"]["reduce"] / 2:
+        yield from _costly_keys(stage)
+        yield from _skew(stage, ("records", "wire_bytes"))
+    elif cores and options["reducers"] > max(cores, stage["counters"]["reduce_input_groups"]):
+        yield f"There are more reducers than keys: try reducers={cores}"
     if stage["counters"]["spilled_records"] and not options["costs"]:
         yield "Records were spilled to disk: try more memory"
-    cores = stage["timing"]["cores"] if is_real or options["cluster"] else None
     more = _more_reducers(stage, cores)
     yield from _waiting(stage, "reduce", f"reducers={more or 2 * options['reducers']}")
     yield from _combining(stage)

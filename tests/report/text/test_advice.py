@@ -5,12 +5,13 @@ import random
 import re
 import time
 from dataclasses import replace
+from operator import itemgetter
 
 import pytest
 
 import amr
 from amr import Cluster, Costs, Network
-from tests.support.clusters import SUM, numbers, run
+from tests.support.clusters import COSTS, SUM, numbers, run
 
 FREE, MAPPING, REDUCING = Costs(), Costs(map_record="1ms"), Costs(reduce_record="1ms")
 EVEN = numbers(exponent=0)
@@ -44,6 +45,7 @@ def followed(report, options):
         ("cores=2 and reducers=4", COUNT, DISTINCT, {"costs": REDUCING, "cluster": Cluster(2)}),
         ('combine="node"', SUM, EVEN, PLAIN | {"combine": "off"}),
         ('combine="node"', SUM, EVEN, {"costs": REDUCING, "cluster": Cluster(2), "combine": "off"}),
+        ("more reducers than keys", SUM, numbers(50, 5), {"cluster": Cluster(2), "reducers": 40}),
         ("hosts=8", GROUP, DISTINCT, PLAIN | {"costs": Costs(task="1ms")}),
         ("reducers=4", GROUP, DISTINCT, PLAIN | {"reducers": 1}),
         (
@@ -95,6 +97,18 @@ def test_following_the_advice_shortens_the_run(words, job, source, options):
     assert words in before.summary
     after = run(job, source, **followed(before, options))
     assert after["seconds"]["total"] < 0.85 * before["seconds"]["total"]
+
+
+def test_a_broadcast_of_a_large_side_is_told_to_spread():
+    sides = amr.union(left=DISTINCT, right=DISTINCT)
+    broadcast, spread = (
+        run(
+            amr.join(itemgetter(0), itemgetter(0), strategy=name), sides, **PLAIN | {"costs": COSTS}
+        )
+        for name in ("broadcast", "spread")
+    )
+    assert 'try strategy="spread"' in broadcast.summary
+    assert spread["seconds"]["total"] < 0.85 * broadcast["seconds"]["total"]
 
 
 def test_random_bytes_are_not_told_to_compress():
