@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.image import imread, imsave
 
+import amr
 from amr.lab.demo import demo
-from amr.lab.sweeps.findings import typical
 from amr.lab.sweeps.page import comparison_charts
 from amr.report.html.drawing import house_style
 from amr.report.html.run_page import stage_charts
+from amr.testing import Kill
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"
@@ -41,7 +42,22 @@ def draw_demo():
     highest, _ = asyncio.run(demo()).values()
     with house_style():
         save("demo", comparison_charts(highest.rows, highest.varied))
-        save("run", stage_charts(typical(highest.rows[0]["reports"])["stages"][0]))
+
+
+def draw_run():
+    """A skewed job on two racks, with a slow host and a killed one. Costs fix its times."""
+    result = amr.run_sync(
+        amr.Job(reduce=amr.Sum()),
+        amr.zipf(100_000, keys=5_000, value_range=(0, 10**6)),
+        cluster=amr.Cluster(6, cores=2, speeds={"host-5": 0.1}),
+        network=amr.Network("1Mbit/s", racks=2, oversubscription=3),
+        costs=amr.Costs(task="5ms", map_record="100us", reduce_record="20us"),
+        combine="off",
+        backups=True,
+        faults=[Kill("host-4", at="0.35s")],
+    )
+    with house_style():
+        save("run", stage_charts(result.report["stages"][0])[:2])
 
 
 def draw_study(name):
@@ -52,5 +68,5 @@ def draw_study(name):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("demo", *STUDIES):
-        draw_demo() if name == "demo" else draw_study(name)
+    for name in sys.argv[1:] or ("demo", "run", *STUDIES):
+        draw_study(name) if name in STUDIES else {"demo": draw_demo, "run": draw_run}[name]()

@@ -156,8 +156,13 @@ def _waiting(stage: Fields, phase: str, more: str) -> Iterator[str]:
 def _slow_host(stage: Fields) -> Iterator[str]:
     """Blame a slow host for the time by which it ended each kind of task after the usual hosts."""
     late_s: defaultdict[str, float] = defaultdict(float)
+    # A backup that won was still late because of the host on which its task began.
+    origins = {one["task"]: one["worker"] for one in stage["attempts"] if not one["backup"]}
     for kind in ("map", "combine", "merge", "reduce"):
-        ends = [(one["end"], one["worker"]) for one in _committed(stage, kind)]
+        ends = [
+            (one["end"], origins.get(one["task"], "") if one["backup"] else one["worker"])
+            for one in _committed(stage, kind)
+        ]
         usual_s = [end_s for end_s, host in ends if _speed(stage, host) >= 1]
         if usual_s:
             last_s, host = max(ends)

@@ -111,6 +111,11 @@ def test_a_broadcast_of_a_large_side_is_told_to_spread():
     assert spread["seconds"]["total"] < 0.85 * broadcast["seconds"]["total"]
 
 
+def test_a_slow_host_is_still_named_when_its_backups_win():
+    report = run(COUNT, EVEN, costs=REDUCING, cluster=SLOW_HOST, backups=True)
+    assert "for host-3, whose speed is 0.05, in spite of backups" in report.summary
+
+
 def test_random_bytes_are_not_told_to_compress():
     noise = [(n, random.Random(n).randbytes(2000)) for n in range(300)]
     report = run(GROUP, noise, **PLAIN, compression="none", split_size="30kB")
