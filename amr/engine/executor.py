@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from amr.cluster.layout import Layout
 from amr.engine.events import Event
-from amr.engine.inputs import Feed
+from amr.engine.input.feed import Feed
 from amr.model.checks import name_of
 from amr.model.errors import TaskError, UsageError
 from amr.model.settings.options import Options

@@ -13,7 +13,7 @@ from amr.caller.feedback.relay import relaying
 from amr.caller.task_state import CallerState
 from amr.cluster.topology import MOST_FLOWS
 from amr.engine.executor import Emit, Executor, Planner, Watcher
-from amr.engine.inputs import Feed, open_input
+from amr.engine.input.feed import Feed, open_input
 from amr.engine.outputs import Outputs
 from amr.engine.result import Result
 from amr.formats.spool import SpoolSource, Written, splits_of

@@ -26,7 +26,7 @@ from amr.cluster.layout import Layout
 from amr.engine.base import BaseEngine
 from amr.engine.events import Progress, TaskCommitted
 from amr.engine.executor import Executor, Outcome, Watcher, shipped
-from amr.engine.inputs import Feed, drawn_file
+from amr.engine.input.feed import Feed, drawn_file
 from amr.engine.pipeline import Plan
 from amr.engine.threads import to_the_end
 from amr.formats.spool import SpoolSink

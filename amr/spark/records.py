@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from amr.cluster.layout import HostId
-from amr.engine.inputs import drawn_file
+from amr.engine.input.feed import drawn_file
 from amr.formats.spool import Spooled
 from amr.model.stores import Split
 from amr.report.measurements import AttemptRecord, TransferRecord

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from amr.engine.inputs import Feed, open_input
+from amr.engine.input.feed import Feed, open_input
 from amr.engine.threads import block_on
 from amr.model.copies import copy_of
 from amr.model.job import Job

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 
 import aiofiles.os
 
-from amr.engine.inputs import Feed, drawn_file
+from amr.engine.input.feed import Feed, drawn_file
 from amr.engine.threads import to_the_end
 from amr.model.errors import InputError
 from amr.schedule import events as e

@@ -11,7 +11,7 @@ from typing import TypeVar
 from amr.engine.base import BaseEngine
 from amr.engine.executor import Executor, Outcome, Watcher, shipped
 from amr.engine.fault_plan import FaultPlan
-from amr.engine.inputs import Feed
+from amr.engine.input.feed import Feed
 from amr.engine.pipeline import Plan
 from amr.engine.threads import UserThread, to_the_end
 from amr.model.context import Pulse

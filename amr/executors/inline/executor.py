@@ -13,7 +13,7 @@ import aiofiles.os
 from amr.cluster.layout import HostId, Layout
 from amr.engine.coordinator import Coordinator, policy_of
 from amr.engine.executor import Outcome, Watcher
-from amr.engine.inputs import Feed, drawn_file
+from amr.engine.input.feed import Feed, drawn_file
 from amr.engine.journal import Journal
 from amr.executors.virtual.efforts import Failure
 from amr.executors.virtual.stage import VirtualStage

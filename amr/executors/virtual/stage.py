@@ -15,7 +15,7 @@ from amr.cluster.topology import Topology
 from amr.engine.coordinator import Coordinator, policy_of
 from amr.engine.executor import Outcome, Watcher
 from amr.engine.fault_plan import FaultPlan
-from amr.engine.inputs import Feed, drawn_file
+from amr.engine.input.feed import Feed, drawn_file
 from amr.engine.journal import Journal
 from amr.executors.virtual.charging import part_of
 from amr.executors.virtual.choosing import Choice, Level

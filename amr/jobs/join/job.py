@@ -25,7 +25,7 @@ from amr.tasks.failures import blaming
 from amr.tasks.stage import Stage
 
 if TYPE_CHECKING:
-    from amr.engine.inputs import Feed
+    from amr.engine.input.feed import Feed
     from amr.formats.storage.paths import Paths
 
 STRATEGIES = ("auto", "shuffle", "broadcast", "spread")

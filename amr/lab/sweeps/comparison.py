@@ -15,8 +15,8 @@ from typing import Any, cast
 from amr.engine.base import BaseEngine
 from amr.engine.executor import shipped
 from amr.engine.fault_plan import FaultPlan
+from amr.engine.input.feed import open_input
 from amr.engine.input.tables import is_table, whole_table
-from amr.engine.inputs import open_input
 from amr.engine.pipeline import Plan
 from amr.engine.result import Result
 from amr.engine.threads import in_user_thread

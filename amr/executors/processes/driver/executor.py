@@ -11,7 +11,7 @@ from pathlib import Path
 
 from amr.engine.executor import Executor, Outcome, Watcher, shipped
 from amr.engine.fault_plan import FaultPlan
-from amr.engine.inputs import Feed
+from amr.engine.input.feed import Feed
 from amr.engine.threads import in_thread
 from amr.executors.processes.driver.spawner_link import Session
 from amr.executors.processes.driver.stage_driver import StageDriver

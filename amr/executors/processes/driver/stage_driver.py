@@ -13,8 +13,8 @@ from amr.cluster.layout import HostId, Layout
 from amr.engine.coordinator import Coordinator, policy_of
 from amr.engine.executor import Outcome, Watcher
 from amr.engine.fault_plan import FaultPlan
+from amr.engine.input.feed import Feed
 from amr.engine.input.supply import Supply
-from amr.engine.inputs import Feed
 from amr.engine.journal import Journal
 from amr.executors.processes.driver.small_stage import SmallStage, WaitedTooLong
 from amr.executors.processes.driver.worker_pool import (
