@@ -1,4 +1,8 @@
-"""Turns what an engine measured into a report. Loads nothing heavy: every run pays for it."""
+"""Turns what an engine measured into a report.
+
+Each stage gets a report of its own, and the run's report adds those up. Every run imports this
+module, so it loads nothing heavy.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

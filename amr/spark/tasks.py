@@ -160,7 +160,7 @@ class Attempt:
         number = 2 * self._index + (self._task.kind is Kind.MERGE)
         tries = tuple(Try(task, self._try) for task in tasks)
         order = Order(number, tries, True, splits, self._setting.partitioner)
-        done = self._runner.obey(order, self._segments)
+        done = self._runner.run_order(order, self._segments)
         assert done is not None
         return done
 

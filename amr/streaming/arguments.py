@@ -1,4 +1,8 @@
-"""Reads the command line of Hadoop's streaming jar."""
+"""Reads the command line of Hadoop's streaming jar.
+
+`_flags` groups the words by flag. `_properties` turns `-D`, and the flags that only spell a
+property, into one table. The job, its source, its sink and amr's options are built from those two.
+"""
 
 import os
 from collections import defaultdict

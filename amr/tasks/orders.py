@@ -12,7 +12,8 @@ from amr.schedule.tasks import Try
 from amr.tasks.stage import Tally
 
 if TYPE_CHECKING:
-    from amr.tasks.recordings import Sketch
+    import numpy as np
+    from numpy.typing import NDArray
 
 RUN_NUMBERS = range(0x8000, 0x10000)
 """All of one width in a header, so that wire bytes are the same in every run."""
@@ -46,6 +47,22 @@ class Order(NamedTuple):
     handover: Handover | None = None
 
 
+class Sketch(NamedTuple):
+    """A summary of a split's held output, from which `combine="auto"` estimates its gain."""
+
+    records: int
+    rows: int
+    wire_bytes: float
+    """About what it would take on the wire as it is."""
+    combined_bytes: float
+    """The same, with one record for each row."""
+    hashes: "NDArray[np.uint32]"
+    """The smallest hashes of its keys: all of those up to `complete_to`."""
+    complete_to: int
+    was_combined: bool
+    has_kernel: bool
+
+
 @dataclass
 class Done:
     """What a closed attempt did."""
@@ -58,4 +75,4 @@ class Done:
     """How many it sent for each partition."""
     partitioner: bytes | None = None
     """The sample's plan, pickled."""
-    sketch: "Sketch | None" = None
+    sketch: Sketch | None = None

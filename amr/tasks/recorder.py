@@ -56,7 +56,7 @@ class Recorder:
         """Run one whole attempt."""
         order, children_s, began = request.order, _children_cpu_s(), self._clocks()
         self._sent, self._left_out = [], Reading(0.0, 0.0)
-        done = self._runner.obey(order, lambda *_: _read(request.inputs))
+        done = self._runner.run_order(order, lambda *_: _read(request.inputs))
         assert done is not None
         is_cpu_only = _children_computed(_children_cpu_s() - children_s, began, self._clocks())
         task, closing = next(iter(done.spans.values()), None), done.closing

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from amr.tasks.orders import Order
+from amr.tasks.orders import Order, Sketch
 
 Place = tuple[str, int, int]
 """A segment's file, its offset and its size."""
@@ -29,22 +29,6 @@ class Request(NamedTuple):
 
     order: Order
     inputs: Sequence[Place] = ()
-
-
-class Sketch(NamedTuple):
-    """A split's held output in brief, from which `combine="auto"` judges what combining gains."""
-
-    records: int
-    rows: int
-    wire_bytes: float
-    """About what it would take on the wire as it is."""
-    combined_bytes: float
-    """The same, with one record for each row."""
-    hashes: NDArray[np.uint32]
-    """The smallest hashes of its keys: all of those up to `complete_to`."""
-    complete_to: int
-    was_combined: bool
-    has_kernel: bool
 
 
 class Recording(NamedTuple):

@@ -53,7 +53,7 @@ class AttemptRunner:
     _partitioner: Partitioner | None = None
     _sent_bytes: int = 0
 
-    def obey(self, order: Order, segments: Segments = lambda *_: ()) -> Done | None:
+    def run_order(self, order: Order, segments: Segments = lambda *_: ()) -> Done | None:
         """Run an order's tasks. If it closes its attempt, return what that did."""
         since = self.clock()
         if order.partitioner is not None:

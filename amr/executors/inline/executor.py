@@ -1,4 +1,8 @@
-"""One stage, run by imaginary workers that take turns on one thread, in the schedule's order."""
+"""Runs a stage in the calling process, with the same schedule and task code as real workers.
+
+Each worker is an `AttemptRunner` with its own copy of the job. The schedule's orders wait in one
+queue and run one at a time. Segments go to a file, so they are delivered as soon as they are sent.
+"""
 
 import time
 from collections import defaultdict, deque
@@ -42,7 +46,7 @@ class Call(Protocol):
 
 
 async def run_virtual(virtual: VirtualStage, feed: Feed, pulse: Pulse, call: Call) -> Outcome:
-    """Run a stage on the virtual clock, with one imaginary worker for all its tasks."""
+    """Run a stage on the virtual clock, with one in-process worker for all its tasks."""
 
     async def runs(
         requests: Iterable[Request], tell: Callable[[Request | None], None]
@@ -79,7 +83,7 @@ class InlineStage:
         """Run the stage on the calling thread."""
         self._add(splits, last=True)
         while self._orders:
-            self._finish(self._obey())
+            self._finish(self._run_next_order())
         return self._journal.outcome
 
     async def run(self, feed: Feed, call: Call) -> Outcome:
@@ -89,7 +93,7 @@ class InlineStage:
         while self._orders or later is not None:
             if self._orders:
                 splits = self._coordinator.order(self._orders[0]).splits
-                self._finish(await call(self._obey))
+                self._finish(await call(self._run_next_order))
                 for path in filter(None, map(drawn_file, splits)) if feed.later else ():
                     await aiofiles.os.remove(path)
                 sizes = self._journal.outcome.split_bytes
@@ -117,7 +121,7 @@ class InlineStage:
             elif isinstance(command, e.Stop):
                 del self._runners[command.host]
 
-    def _obey(self) -> Done | None:
+    def _run_next_order(self) -> Done | None:
         host, order = self._orders[0].host, self._coordinator.order(self._orders[0])
         if host not in self._runners:
             self._runners[host] = AttemptRunner(
@@ -127,7 +131,7 @@ class InlineStage:
                 clock=Clocks(cpu_s=time.thread_time),
                 pulse=self._pulse,
             )
-        done = self._runners[host].obey(order, self._segments)
+        done = self._runners[host].run_order(order, self._segments)
         if not self._layout.maps(host):
             del self._runners[host]  # A copy of the job for each of many reducers would add up.
         return done

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from amr.engine.limits import naming_limits
-from amr.executors.processes.spawner.lingering import lent_spawner
+from amr.executors.processes.spawner.reuse import lent_spawner
 
 if TYPE_CHECKING:
     from amr.engine.result import Result

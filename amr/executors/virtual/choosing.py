@@ -14,7 +14,7 @@ import numpy as np
 from amr.cluster.layout import HostId, Layout
 from amr.cluster.topology import Shares
 from amr.model.settings.cluster import Costs
-from amr.tasks.recordings import Sketch
+from amr.tasks.orders import Sketch
 
 Level = Literal["off", "task", "node", "rack"]
 

@@ -41,7 +41,7 @@ from amr.tasks.stage import Stage
 Progress = Callable[[int, int], object]
 Finished = tuple[Setting, Result]
 
-_RAN_DRY = (
+_SOURCE_USED_UP = (
     "The source gave records to the first run and none to a later one. "
     "If it holds an iterator, give it a list instead."
 )
@@ -131,7 +131,7 @@ class Sweep:
             result = await engine.run(self._jobs[job], self._sources[source], **setting.options)
         first = self._firsts.setdefault(setting.inputs, (setting, result))
         if _input_records(first[1]) and not _input_records(result):
-            raise InputError(_RAN_DRY)
+            raise InputError(_SOURCE_USED_UP)
         if self._checks_output and first[1] is not result:
             await asyncio.to_thread(_check_output, first, (setting, result))
         return result.report
@@ -205,7 +205,7 @@ async def _check_source(source: object, job: Job, options: Options) -> None:
             if feed.later is not None:
                 await feed.later.aclose()
     if has_splits == [True, False]:
-        raise InputError(_RAN_DRY)
+        raise InputError(_SOURCE_USED_UP)
 
 
 async def _warm_up(engine: Engine) -> None:

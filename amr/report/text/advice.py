@@ -13,7 +13,7 @@ from amr.report.plain import format_seconds, key_label, printable
 from amr.report.shape import Fields
 from amr.report.skew import SKEWED, imbalance
 from amr.report.timing import STARVED_SHARE
-from amr.report.tracks import kind_of, network_of
+from amr.report.tracks import kind_of, network_of, number_of
 
 _COMPRESSIBLE = 0.85
 """Compression is worth a try if it leaves less than this share of the bytes."""
@@ -248,12 +248,12 @@ def _skew(stage: Fields, measures: tuple[str, ...]) -> Iterator[str]:
 def _costly_keys(stage: Fields) -> Iterator[str]:
     """No partitioner knows what a key costs to reduce, so this skew has other remedies."""
     work_s = {
-        a["task"]: a["cpu_seconds"] * _speed(stage, a["worker"])
+        number_of(a): a["cpu_seconds"] * _speed(stage, a["worker"])
         for a in _committed(stage, "reduce")
     }
     uneven = imbalance(list(work_s.values()))
     if uneven >= _SKEWED_CPU * max(stage["skew"]["imbalance"], stage["skew"]["imbalance_bytes"]):
-        number = int(max(work_s, key=work_s.__getitem__).partition("-")[2])
+        number = max(work_s, key=work_s.__getitem__)
         cause = f"Reducer {number} used {uneven:.1f} times the mean of CPU time, on costly keys"
         cores = stage["timing"]["cores"] if stage["clock"] == "real" else None
         if stage["reducers"][number]["groups"] > 1 and (more := _more_reducers(stage, cores)):

@@ -16,8 +16,7 @@ from amr.records.frames import Header, seal, unseal
 from amr.records.segment import decode_batch, encode_batch, plain_bytes
 from amr.tasks.combine.kernels import has_kernel
 from amr.tasks.failures import blaming
-from amr.tasks.orders import HELD
-from amr.tasks.recordings import Sketch
+from amr.tasks.orders import HELD, Sketch
 from amr.tasks.shuffle.hashing import key_hashes
 from amr.tasks.shuffle.output import Send
 from amr.tasks.stage import Stage

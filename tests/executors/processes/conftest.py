@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import amr
-from amr.executors.processes.spawner.lingering import stop_kept_spawner
+from amr.executors.processes.spawner.reuse import stop_kept_spawner
 from scripts.spawner_children import workers_of
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import amr
 from amr.executors.processes.driver import small_stage
-from amr.executors.processes.spawner import lingering
+from amr.executors.processes.spawner import reuse
 
 PIDS = amr.Job(
     map=lambda n: [(n, os.getpid())], reduce=lambda n, pids: [(n, (pids[0], os.getpid()))]
@@ -98,7 +98,7 @@ def test_run_sync_keeps_its_spawner_briefly_and_while_it_would_inherit_the_same(
 
     first = spawner()
     assert spawner() == first
-    monkeypatch.setattr(lingering, "_IDLE_S", 0.5)
+    monkeypatch.setattr(reuse, "_IDLE_S", 0.5)
     monkeypatch.setenv("OPENBLAS_CORETYPE", "")
     second = spawner()
     assert second != first

@@ -15,7 +15,7 @@ from amr.engine.input.feed import Feed
 from amr.engine.threads import in_thread
 from amr.executors.processes.driver.spawner_link import Session
 from amr.executors.processes.driver.stage_driver import StageDriver
-from amr.executors.processes.driver.worker_pool import Site, WorkerPool
+from amr.executors.processes.driver.worker_pool import StagePaths, WorkerPool
 from amr.executors.processes.protocol import messages as m
 from amr.executors.processes.spawner.server import remove_folder
 from amr.model.errors import writing_to
@@ -36,17 +36,17 @@ class ProcessExecutor(Executor):
         """Run every task. When this returns or raises, its workers have exited."""
         session, number = self._session, watcher.stage_number
         scratch, sockets = (f"{root}/s{number}" for root in (session.scratch, session.sockets))
-        site = Site(scratch, sockets, f"{scratch}/stage")
+        paths = StagePaths(scratch, sockets, f"{scratch}/stage")
         make_pool = partial(
             WorkerPool,
             session=session,
-            site=site,
+            paths=paths,
             serials=self._serials,
             run=random.SystemRandom().choice(RUN_NUMBERS),
             timeout_s=stage.options.timeout_s,
         )
         if stage.options.clock == "real":
-            await asyncio.to_thread(_prepare, stage, site)
+            await asyncio.to_thread(_prepare, stage, paths)
             await session.ready()
             outcome = await StageDriver(stage, feed, watcher, self._faults, make_pool).run()
         else:
@@ -55,7 +55,7 @@ class ProcessExecutor(Executor):
             from amr.executors.virtual.stage import VirtualStage
 
             virtual = VirtualStage(stage, watcher, self._faults, scratch)
-            await asyncio.to_thread(_prepare, virtual.for_workers, site)
+            await asyncio.to_thread(_prepare, virtual.for_workers, paths)
             await session.ready()
             pool = TaskPool(make_pool, virtual.folder)
             async with pool.workers.working():
@@ -74,12 +74,12 @@ class ProcessExecutor(Executor):
         self._faults.check_all_fired()
 
 
-def _prepare(stage: Stage, site: Site) -> None:
+def _prepare(stage: Stage, paths: StagePaths) -> None:
     if stage.options.links is not None:
         importlib.import_module("amr.executors.processes.driver.network_clock")  # It loads NumPy.
     pickled = shipped(stage)
-    with writing_to(os.path.dirname(site.scratch)):
-        for folder in {site.scratch, site.sockets}:
+    with writing_to(os.path.dirname(paths.scratch)):
+        for folder in {paths.scratch, paths.sockets}:
             os.mkdir(folder, 0o700)
         # A file, so that a large job is not copied in the driver for each worker.
-        Path(site.stage_file).write_bytes(pickled)
+        Path(paths.stage_file).write_bytes(pickled)

@@ -142,7 +142,7 @@ class StageDriver:
         host = heard.process.host
         if isinstance(heard.message, m.Crossed):  # They count even if their sender has gone.
             self._note_crossed(host, heard.message)
-        match await self._pool.sift(heard):
+        match await self._pool.handle(heard):
             case Death(lost, fault):
                 if fault is not None:
                     self._faults.fired(host, fault)

@@ -51,7 +51,7 @@ class TaskPool:
                 pool.check_stalls()
                 tell(None)
                 continue
-            message, host = await pool.sift(item), item.process.host
+            message, host = await pool.handle(item), item.process.host
             if isinstance(message, Death | m.Finished) and host in running:
                 number, request, began_s = running.pop(host)
                 give_next(host)

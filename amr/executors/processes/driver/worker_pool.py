@@ -28,7 +28,7 @@ from amr.schedule.events import Lost
 _TICK_S = 0.1
 
 
-class Site(NamedTuple):
+class StagePaths(NamedTuple):
     """Where a stage keeps its files and its sockets, and the file that holds it pickled."""
 
     scratch: str
@@ -38,7 +38,7 @@ class Site(NamedTuple):
 
 @dataclass(eq=False)
 class Process:
-    """One life of a worker."""
+    """One process of a worker. A worker that is replaced gets a new one."""
 
     host: HostId
     name: str
@@ -56,7 +56,7 @@ class Process:
 
 
 class Heard(NamedTuple):
-    """A worker's message, or `Exited` from the spawner. Give it to `WorkerPool.sift`."""
+    """A worker's message, or `Exited` from the spawner. Give it to `WorkerPool.handle`."""
 
     process: Process
     message: m.Message
@@ -81,15 +81,15 @@ class WorkerPool:
         post: Callable[[Heard | Heartbeat | AmrError], None],
         *,
         session: Session,
-        site: Site,
+        paths: StagePaths,
         serials: Iterator[int],
         run: int,
         timeout_s: float,
     ) -> None:
         self._post = post
         self._session = session
-        self._site = site
-        self._control = os.path.join(site.sockets, "control")
+        self._paths = paths
+        self._control = os.path.join(paths.sockets, "control")
         self._serials = serials
         self._run = run
         self._timeout_s = timeout_s
@@ -155,7 +155,7 @@ class WorkerPool:
         self.current[host] = process
         self.send(
             host,
-            m.Setup(host, self._run, *self._site, process.beat_s, faults, homes, allowance_bytes),
+            m.Setup(host, self._run, *self._paths, process.beat_s, faults, homes, allowance_bytes),
         )
 
     def kill(self, host: HostId, reason: str, error: AmrError | None = None) -> None:
@@ -176,14 +176,14 @@ class WorkerPool:
         else:
             process.channel.send(message)
 
-    async def sift(self, heard: Heard) -> m.Message | Death | None:
-        """Deal with beats, errors and exits. Return what is left for the pool's owner."""
+    async def handle(self, heard: Heard) -> m.Message | Death | None:
+        """Handle heartbeats, errors and exits. Return what the pool's owner must handle."""
         process, message = heard
         if self.current.get(process.host) is not process:
             return None
         match message:
             case m.Exited(serial, how):
-                task, fault = await asyncio.to_thread(read_crash_note, self._site.scratch, serial)
+                task, fault = await asyncio.to_thread(read_crash_note, self._paths.scratch, serial)
                 del self.current[process.host]
                 reason = process.killed_for or f"{process.name} {how}"
                 return Death(

@@ -29,7 +29,7 @@ from amr.model.settings.cores import usable_cores
 
 _PARENT_CHECK_S = 0.5
 _MOST_SPARES = 4
-_LULL_S = 0.001
+_IDLE_S = 0.001
 """Spares are forked only when no run has had anything to ask for this long."""
 
 
@@ -73,17 +73,17 @@ class _Spawner:
             while self._step():
                 pass
         finally:
-            self._hear_last_words()
+            self._read_pending_folders()
             for run in list(self._runs):
                 self._end(run)
             while self._spares:
-                _dismiss(self._spares.pop())
+                _stop_spare(self._spares.pop())
 
     def _step(self) -> bool:
         for run in self._runs:
             writing = selectors.EVENT_WRITE if run.channel.unsent else 0
             self._selector.modify(run.channel.connection, selectors.EVENT_READ | writing, run)
-        events = self._selector.select(_LULL_S if self._spares_wanted else _PARENT_CHECK_S)
+        events = self._selector.select(_IDLE_S if self._spares_wanted else _PARENT_CHECK_S)
         if self._spares_wanted and not events:
             self._fork_spare()
         for key, _ in events:
@@ -92,7 +92,7 @@ class _Spawner:
             if key.fileobj is self._listener:
                 self._accept()
             elif key.data is not None:
-                self._attend(key.data)
+                self._serve_run(key.data)
             elif signal.SIGTERM in self._signals[0].recv(4096):
                 return False
             else:
@@ -107,14 +107,14 @@ class _Spawner:
                 self._runs.append(run)
                 self._selector.register(run.channel.connection, selectors.EVENT_READ, run)
 
-    def _hear_last_words(self) -> None:
+    def _read_pending_folders(self) -> None:
         """A driver that died early may have named folders that were not yet read."""
         with suppress(OSError):
             self._accept()
         for run in self._runs:
             run.folders += [one.folder for one in run.channel.receive() if isinstance(one, m.Own)]
 
-    def _attend(self, run: _Run) -> None:
+    def _serve_run(self, run: _Run) -> None:
         run.channel.flush()
         heard = run.channel.receive()
         is_over = run.channel.peer_has_gone or any(isinstance(one, m.End) for one in heard)
@@ -157,7 +157,7 @@ class _Spawner:
             if not spare.channel.peer_has_gone and not spare.channel.unsent:
                 spare.channel.connection.close()
                 return spare.pid
-            _dismiss(spare)
+            _stop_spare(spare)
         return None
 
     def _fork_spare(self) -> None:
@@ -245,7 +245,7 @@ def _await_order(connection: socket.socket) -> tuple[m.Surroundings, m.Fork]:
     os._exit(1)  # The spawner has died.
 
 
-def _dismiss(spare: _Spare) -> None:
+def _stop_spare(spare: _Spare) -> None:
     spare.channel.connection.close()
     kill_worker(spare.pid)
     os.waitpid(spare.pid, 0)

@@ -82,9 +82,9 @@ class _Worker:
                 order = self._orders.get()
                 self._is_idle = False
                 if isinstance(order, m.Setup):
-                    obey = self._set_up(order)
+                    run_order = self._set_up(order)
                     continue
-                result = obey(order)
+                result = run_order(order)
                 for stream in (sys.stdout, sys.stderr):
                     with suppress(OSError, ValueError):
                         stream.flush()
@@ -138,9 +138,9 @@ class _Worker:
         def socket_of(host: int) -> str:
             return os.path.join(setup.sockets, str(host))
 
-        def obey(work: m.Work) -> Done | None:
+        def run_order(work: m.Work) -> Done | None:
             order: Order = unpack(work.pickled)
-            return runner.obey(
+            return runner.run_order(
                 order, lambda task, shared: inbox.segments(task.number, work, shared)
             )
 
@@ -163,7 +163,7 @@ class _Worker:
             before_task=note.note_task,
             after_task=lambda task: fire_fault(task.kind),
         )
-        return obey
+        return run_order
 
     def _hear(self, message: m.Message | None) -> None:
         match message:

@@ -39,5 +39,5 @@ def rehearse() -> None:
     stage = unpack(pack(Stage(job, source, _Nowhere(), Options(mappers=1, reducers=2), "")))
     runner = AttemptRunner(stage, 0, lambda _, __, frame: frames.append(frame))
     mapping = Order(0, (Try(Task(Kind.MAP, 0), 1),), True, source.plan(None, 1))
-    pack(runner.obey(unpack(pack(mapping))))
-    runner.obey(Order(1, (Try(Task(Kind.REDUCE, 0), 1),), True), lambda *_: frames[:1])
+    pack(runner.run_order(unpack(pack(mapping))))
+    runner.run_order(Order(1, (Try(Task(Kind.REDUCE, 0), 1),), True), lambda *_: frames[:1])

@@ -1,7 +1,7 @@
 """Keeps the spawner of `amr.run` and `amr.run_sync` for a few idle seconds, so that a loop is warm.
 
-A process inherits much from its parent, and for good. So the kept spawner serves a run only if
-one started now would inherit the same. It goes when its time is up, or with the driver.
+A process keeps the environment, limits and streams that it started with. So the kept spawner serves
+a run only if a new one would inherit the same. It ends when its time is up, or with the driver.
 """
 
 import atexit
