@@ -6,19 +6,21 @@ that precision to the combiner, and the answer would depend on where a block hap
 
 - What lives in context variables, as the state of `decimal` and NumPy does, is kept apart by
   `isolated`, which gives each link of the chain its own.
-- Anything else that a `with` block sets up, such as a lock or a warning filter, is shared by the
-  whole process. So if more of the user's code is waiting for the pairs, a call that is paused in
-  such a block runs to its end first, and its pairs are `held_back` until then.
+- Anything else that a `with` or a `finally` undoes, such as a lock or a warning filter, is shared
+  by the whole process. So if more of the user's code is waiting for the pairs, a call that is
+  paused in such a block runs to its end first, and its pairs are `held_back` until then.
 """
 
 import decimal
+import dis
 import gc
 import io
+import re
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from contextvars import Context, copy_context
-from functools import partial
-from types import BuiltinMethodType, GeneratorType, MethodType
+from functools import lru_cache, partial
+from types import BuiltinMethodType, CodeType, GeneratorType, MethodType
 from typing import TypeVar
 
 from amr.model.errors import writing_to
@@ -59,12 +61,16 @@ def feeds_user_code(stage: Stage, phase: str) -> bool:
 def is_inside_with(source: object) -> bool:
     """Whether a generator that feeds `source` is paused in a `with` block, other than a file's.
 
+    One that has a `finally` counts as well, since that is a `with` written by hand.
+
     A paused generator holds the `__exit__` of each block that it is in, and the iterators that it
     is drawing from. Those of `map`, `zip` and `partial` are in a tuple.
     """
     waiting, seen = [source], set()
     while waiting:
         holder = waiting.pop()
+        if isinstance(holder, GeneratorType) and holder.gi_suspended and _undoes(holder.gi_code):
+            return True
         for held in gc.get_referents(holder):
             if isinstance(held, MethodType | BuiltinMethodType):
                 leave = getattr(type(held.__self__), "__exit__", None)
@@ -77,6 +83,19 @@ def is_inside_with(source: object) -> bool:
             ):
                 seen.add(id(held))
                 waiting.append(held)
+    return False
+
+
+@lru_cache(maxsize=256)
+def _undoes(code: CodeType) -> bool:
+    """Whether a `finally` in this code does more than set local variables."""
+    is_in_finally = False
+    for step in dis.get_instructions(code):
+        if step.opname in ("PUSH_EXC_INFO", "WITH_EXCEPT_START", "CHECK_EXC_MATCH", "RERAISE"):
+            # Every handler starts with the first. A `with` and an `except` go on with the next two.
+            is_in_finally = step.opname == "PUSH_EXC_INFO"
+        elif is_in_finally and re.match("CALL|(STORE|DELETE)_(?!FAST)", step.opname):
+            return True
     return False
 
 

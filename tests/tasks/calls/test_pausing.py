@@ -2,6 +2,7 @@
 
 import contextvars
 import decimal
+import os
 import threading
 import warnings
 from contextlib import chdir, contextmanager
@@ -113,6 +114,25 @@ def test_a_combiner_never_runs_inside_the_maps_with(engine, name, counts, delega
     assert sum(result.to_dict().values()) == sum(counts)
 
 
+@pytest.mark.parametrize("counts", [[30_000], [3] * 8000], ids=["long", "short"])
+def test_a_combiner_never_runs_before_the_maps_finally(engine, counts):
+    def by_hand(count):
+        os.environ["INSIDE_THE_MAP"] = "yes"
+        try:
+            for n in range(count):
+                yield n % 5, 1
+        finally:
+            del os.environ["INSIDE_THE_MAP"]
+
+    def asking(key, values):
+        assert "INSIDE_THE_MAP" not in os.environ
+        yield key, sum(values)
+
+    job = amr.Job(map=by_hand, combiner=asking, reduce=asking)
+    result = engine.run_sync(job, amr.splits(counts), **TIGHT)
+    assert sum(result.to_dict().values()) == sum(counts)
+
+
 @pytest.mark.parametrize("name", surroundings())
 @pytest.mark.parametrize("reducers", [0, 1])
 def test_a_sink_never_runs_inside_a_with(engine, name, reducers):
@@ -174,10 +194,13 @@ def test_a_failure_after_held_pairs_names_its_record(run):
         run(amr.Job(map=fails_late, combiner=total, reduce=total), amr.splits(range(900)))
 
 
-def test_an_open_file_alone_holds_nothing_back():
+def test_an_open_file_or_an_except_holds_nothing_back():
     def lines():
-        with open(__file__) as file:
-            yield from file
+        try:
+            with open(__file__) as file:
+                yield from file
+        except OSError as error:
+            print(error)
 
     next(paused := lines())
     assert not is_inside_with(paused)
