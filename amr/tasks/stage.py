@@ -11,6 +11,7 @@ from amr.caller.task_state import CallerState
 from amr.cluster.topology import Topology
 from amr.model.batches import ColumnTypes
 from amr.model.context import Context, Pulse, Scope
+from amr.model.errors import TaskError
 from amr.model.job import Job
 from amr.model.settings.options import Options
 from amr.model.stores import Sink, Source
@@ -123,6 +124,8 @@ class Tally:
     hot_keys: Counter[Key] = field(default_factory=Counter)
     loads: dict[int, PartitionLoad] = field(default_factory=dict)
     column_types: ColumnTypes = field(default_factory=ColumnTypes)
+    numbers: dict[str, str] = field(default_factory=dict)
+    """For each place in the values of `reduce_batches`: "integers" or "floats"."""
 
     def absorb(self, other: Tally) -> None:
         """Add another tally to this one."""
@@ -136,7 +139,17 @@ class Tally:
         self.emitted.update(other.emitted)
         self.loads |= other.loads
         self.column_types.absorb(other.column_types)
+        self.note_numbers(other.numbers)
         self.count_hot_keys(other.hot_keys)
+
+    def note_numbers(self, numbers: dict[str, str]) -> None:
+        """Refuse integers in one batch and floats in another, which would divide differently."""
+        for name, kind in numbers.items():
+            if self.numbers.setdefault(name, kind) != kind:
+                raise TaskError(
+                    f"reduce_batches got integers as the {name} of some keys, and floats for "
+                    "others.\nEmit float(value) for all. Or use reduce=, which takes any mix."
+                ).at("reduce", "all keys")
 
     def count_hot_keys(self, counts: dict[Key, int]) -> None:
         """Add to the heaviest keys' counts, and forget the lightest to bound memory."""

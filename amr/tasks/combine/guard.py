@@ -9,7 +9,7 @@ It must never reject a lawful combiner, so it objects only when all of this hold
 - the user's functions give the same answers every time, and do not raise.
 
 The reducer is called if the combiner's results differ, as it may make them equal again. Otherwise
-it is called only if `purity` shows that this is harmless, to find one that counts partial results.
+it is tried only if `purity` can make a harmless copy, to find one that counts partial results.
 
 Values of different keys are never mixed. User code runs as a copy, and what it counts is dropped.
 """
@@ -17,6 +17,7 @@ Values of different keys are never mixed. User code runs as a copy, and what it 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,13 +32,13 @@ from amr.records.batch import Batch
 from amr.records.comparable import frozen
 from amr.records.values.columns import Values
 from amr.tasks.calls.job_copies import separate_copy
-from amr.tasks.combine.purity import only_computes
+from amr.tasks.combine.purity import harmless_copy
 from amr.tasks.combine.regrouping import GENERAL_FIX, combined, known_fix, pairs_of
 from amr.tasks.combine.rounding import Compute, Shake, gaps, is_rounding, numbers_in
 from amr.tasks.failures import USER_FAILURES, short
 from amr.tasks.reduce.batches import BatchReducer
 from amr.tasks.reduce.paging import LargeGroup
-from amr.tasks.stage import Stage
+from amr.tasks.stage import Stage, Tally
 
 _TRIALS = 3
 _MOST_VALUES_SCANNED = 1 << 17
@@ -123,9 +124,10 @@ class Guard:
 
     @cached_property
     def _reducer(self) -> object:
-        if self._job.reduce_batches is not None:
-            return BatchReducer(separate_copy(self._job.reduce_batches), 0).one_group
-        return separate_copy(self._job.reduce)
+        return self._per_group(separate_copy(self._job.reduce_batches or self._job.reduce))
+
+    def _per_group(self, reducer: Any) -> object:
+        return BatchReducer(reducer, 0, Tally()).one_group if self._job.reduce_batches else reducer
 
     def _objection(self, key: object, values: list[object]) -> str | None:
         if len(values) > 1 and (objection := self._tried(key, (values[:1], values[1:]))):
@@ -148,7 +150,7 @@ class Guard:
             return reduce(shake(values)), reduce(shake(results(shake)))
 
         def reduce(some: list[object]) -> object:
-            return pairs_of(self._reducer, key, some)
+            return pairs_of(reducer, key, some)
 
         whole, early = combine(values), results(list)
         late = combine(early)
@@ -163,6 +165,7 @@ class Guard:
             self._trials = 0  # The reducer may have effects, so it is asked once.
             if isinstance(self._job.reduce, BlockReducer):
                 return None
+            reducer = self._reducer
             plain, *others = answers = list(map(reduce, (values, whole, late)))
             if not any(gaps(plain, other, values, is_exact) for other in others):
                 return None
@@ -172,13 +175,17 @@ class Guard:
                     f"{heading}It makes {short(whole)} of the sample {short(values)}, but "
                     f"{short(late)} {first}{known_fix(self._combiner, key) or GENERAL_FIX}"
                 )
-        elif is_lopsided and self._is_reducing and only_computes(self._job.reduce, values):
+        elif is_lopsided and self._is_reducing:
+            given = self._job.reduce_batches or self._job.reduce
+            if (harmless := harmless_copy(given, values)) is None:
+                return None
+            reducer = self._per_group(harmless)
             plain, other = reduce(values), reduce(early)
             if self._differ((plain, other), reduce_both_ways, values, is_exact):
                 return (
-                    f"{heading}The reducer {name_of(self._job.reduce)} makes {short(plain)} of the "
+                    f"{heading}The reducer {name_of(given)} makes {short(plain)} of the "
                     f"sample {short(values)}, but {short(other)} {first}"
-                    f"{known_fix(self._reducer, key) or GENERAL_FIX}"
+                    f"{known_fix(reducer, key) or GENERAL_FIX}"
                 )
         return None
 

@@ -4,6 +4,7 @@ Tuples, which Arrow lacks, go in as structs with the fields "0", "1" and on, and
 back as tuples.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow as pa
 from amr.formats.tables.arrays import array_of, common_schema, widened
 from amr.formats.text.spelling import Unwritable
 from amr.model.columns import Column, Pairs, as_list
+from amr.model.copies import ATOMS
 from amr.model.errors import TaskError
 from amr.model.settings.units import format_size
 from amr.records.batch import Batch
@@ -19,14 +21,21 @@ from amr.records.values.columns import Record, Values
 from amr.tasks.calls.batch_output import as_pairs, read_output
 from amr.tasks.failures import blaming, short
 from amr.tasks.reduce.paging import LargeGroup
+from amr.tasks.stage import Tally
 
-_NUMBERS = {pa.int64(), pa.float64()}
+_NUMBERS = {pa.int64(): "integers", pa.float64(): "floats"}
 
 
 class BatchReducer:
-    """Reduces one partition. A column keeps its type from batch to batch, nulls aside."""
+    """Reduces one partition. A column keeps its type from batch to batch, nulls aside.
 
-    def __init__(self, function: Callable[[pa.RecordBatch], object], memory_bytes: int) -> None:
+    The `tally` learns which values are integers and which floats, to compare all partitions.
+    """
+
+    def __init__(
+        self, function: Callable[[pa.RecordBatch], object], memory_bytes: int, tally: Tally
+    ) -> None:
+        self._tally = tally
         self._function = function
         self._memory_bytes = memory_bytes
         self._schema: pa.Schema | None = None
@@ -71,9 +80,7 @@ class BatchReducer:
     def _settled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         before = self._schema or batch.schema
         self._schema = common_schema([before, batch.schema])
-        leaves = (_leaves(schema.field("values").type) for schema in (before, batch.schema))
-        if any({old, new} == _NUMBERS for old, new in zip(*leaves, strict=False)):
-            raise _mixed_numbers(batch["values"].values[:3].to_pylist())
+        self._tally.note_numbers(dict(_numbers("values", batch["values"].type.value_type)))
         return widened(batch, self._schema)
 
     def _loaded(self, group: LargeGroup) -> Batch:
@@ -96,8 +103,8 @@ def _values_array(values: Values) -> pa.Array:
         fields = list(map(_values_array, values.fields()))
         return _struct(fields, getattr(shape.kind, "_fields", shape.names))
     column = values.column()
-    if isinstance(column, list) and {int, float} <= set(map(type, column)):
-        raise _mixed_numbers(list({type(item): item for item in column}.values()))
+    if isinstance(column, list):
+        _refuse_mixed_numbers(column)
     return _array(column)
 
 
@@ -142,11 +149,29 @@ def _positions(count: int) -> list[str]:
     return list(map(str, range(count)))
 
 
-def _leaves(kind: pa.DataType) -> list[pa.DataType]:
-    children = [kind.field(index).type for index in range(kind.num_fields)]
-    return [leaf for child in children for leaf in _leaves(child)] or [kind]
+def _numbers(name: str, kind: pa.DataType) -> Iterator[tuple[str, str]]:
+    """Yield each place in a type that holds numbers, and whether they are integers or floats."""
+    if kind in _NUMBERS:
+        yield name, _NUMBERS[kind]
+    for inner in map(kind.field, range(kind.num_fields)):
+        step = f".{inner.name}" if pa.types.is_struct(kind) else "[]"
+        yield from _numbers(name + step, inner.type)
 
 
-def _mixed_numbers(sample: list[object]) -> Unwritable:
-    """A column of integers in one batch and floats in the next would divide differently."""
-    return Unwritable(sample, "are among both integers and floats", "Emit float(value) for all.")
+def _refuse_mixed_numbers(items: list[object]) -> None:
+    """Arrow would turn the integers into floats, but only in the batches that have a float."""
+    kinds = set(map(type, items))
+    if {int, float} <= kinds:
+        sample = list({type(item): item for item in items}.values())
+        raise Unwritable(sample, "are among both integers and floats", "Emit float(value) for all.")
+    if kinds <= ATOMS:
+        return
+    inner: defaultdict[object, list[object]] = defaultdict(list)
+    for item in items:
+        if isinstance(item, list | set | frozenset):
+            inner[None] += item
+        elif isinstance(item, dict | tuple):
+            for step, part in item.items() if isinstance(item, dict) else enumerate(item):
+                inner[step].append(part)
+    for parts in inner.values():
+        _refuse_mixed_numbers(parts)

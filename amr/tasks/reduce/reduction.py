@@ -40,7 +40,8 @@ class Reduction:
     def _reduced(self, groups: Iterable[Whole]) -> Iterator[Pairs]:
         match self._stage.job.reduce:
             case None if (reduce_batches := self._stage.job.reduce_batches) is not None:
-                batches = BatchReducer(reduce_batches, self._stage.options.memory_bytes)
+                memory_bytes = self._stage.options.memory_bytes
+                batches = BatchReducer(reduce_batches, memory_bytes, self._tally)
                 yield from self._each(groups, batches.reduce)
             case None:
                 yield from self._each(groups, self._unchanged)

@@ -1,9 +1,11 @@
 import functools
 import heapq
+import logging
 import math
 import operator
 import random
 import statistics
+import sys
 from collections import Counter
 from decimal import Decimal
 from pathlib import Path
@@ -14,8 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import amr
-from amr.tasks.combine.purity import only_computes
-from amr.testing import InlineEngine
+from amr.tasks.combine.purity import harmless_copy
+from amr.tasks.combine.regrouping import pairs_of
+from amr.testing import InlineEngine, task_context
 
 SMALL = {"mappers": 2, "reducers": 3}
 SPILLING = {"memory": "16kB"}
@@ -122,6 +125,16 @@ class Counting(amr.Reducer):
         yield from self.counts.items()
 
 
+LOG = logging.getLogger(__name__)
+NAMES = {"k": "the key"}
+
+
+def talkative(key, values):
+    LOG.warning("reducing %s", key)
+    print(key, file=sys.stderr)
+    yield NAMES[key], len(values) * amr.context().params.get("scale", 1)
+
+
 @pytest.mark.parametrize("values", [[1] * 6, [3, 5, 1, 2]])
 @pytest.mark.parametrize(
     ("combiner", "reduce"),
@@ -129,6 +142,7 @@ class Counting(amr.Reducer):
         (total, lambda key, values: [(key, len(values))]),
         (total, lambda key, values: [(key, {"n": size(values)})]),
         (total, Counting()),
+        (total, talkative),
         (total, lambda key, values: [(key, np.mean(values))]),
         (total, lambda key, values: [(key, max(values))]),
         (lambda key, values: [(key, max(values))], total),
@@ -159,19 +173,47 @@ def numbering(key, values):
     [
         *(Remembering(), numbering, functools.partial(numbering)),
         lambda key, values: SEEN.append(key),
-        lambda key, values, add=SEEN.append: add(key),
-        lambda key, values, show=print: show(key),
-        lambda key, values: print(key),
-        lambda key, values: np.save(key, values),
+        lambda key, values, show=print: show(key) or [],
         lambda key, values: numbering(key, values),
-        lambda key, values: [random.random() for _ in values],
-        lambda key, values: amr.context().params["seen"].add(key),
+        lambda key, values: amr.context().params["seen"].append(key),
+        lambda key, values: logging.getLogger().error(key) or [],
+        talkative,
     ],
 )
-def test_a_reducer_with_effects_is_told_from_one_without(reducer):
-    assert not only_computes(reducer, [1])
-    assert only_computes(total, [1])
-    assert not only_computes(total, [Path("a value that can write")])
+def test_a_harmless_copy_leaves_no_trace(reducer, capsys, caplog):
+    with task_context(params={"seen": SEEN}):
+        pairs_of(harmless_copy(reducer, [1]), "k", [1])
+    assert not SEEN and "NUMBER" not in globals()
+    assert not caplog.records and capsys.readouterr() == ("", "")
+
+
+class Noting:
+    def note(self):
+        SEEN.append(self)
+
+
+@pytest.mark.parametrize(
+    ("reducer", "value"),
+    [
+        (lambda key, values, add=SEEN.append: add(key), 1),
+        (lambda key, values: np.save(key, values), 1),
+        (lambda key, values: Path(key).touch(), 1),
+        (lambda key, values: [random.random() for _ in values], 1),
+        (total, Path("a value that can write")),
+        (total, Noting()),
+    ],
+)
+def test_a_reducer_with_other_effects_has_no_harmless_copy(reducer, value):
+    assert harmless_copy(reducer, [value]) is None
+
+
+def test_reduce_batches_with_effects_sees_each_group_once(amr_engine, tmp_path):
+    def writing(batch):
+        with open(tmp_path / "calls", "a") as file:
+            file.write("x" * len(batch))
+
+    amr_engine.run_sync(amr.Job(combiner=total, reduce_batches=writing), under_one_key([1, 2], [3]))
+    assert (tmp_path / "calls").read_text() == "x"
 
 
 def test_a_combiner_that_does_not_run_is_not_judged(amr_engine):

@@ -77,6 +77,14 @@ def test_a_group_larger_than_memory_is_refused_with_its_key(engine):
         engine.run_sync(job, range(200_000), memory="1MB")
 
 
+@pytest.mark.parametrize("reducers", [1, 2])
+@pytest.mark.parametrize("values", [(1, 1.5), ({"n": 1}, {"n": 1.5}), ([1], [1.5])])
+def test_integers_beside_floats_are_refused_wherever_they_land(engine, reducers, values):
+    job = amr.Job(reduce_batches=lambda batch: (batch["key"], 1), partition=lambda key, n: key % n)
+    with pytest.raises(amr.TaskError, match=r"float\(value\)"):
+        engine.run_sync(job, list(enumerate(values)), reducers=reducers)
+
+
 def test_mistakes_are_named(engine):
     for function, pairs, message in [
         (lambda batch: 1 / 0, [("a", 1)], "reduce_batches failed at the batch from key 'a'"),
