@@ -6,7 +6,6 @@ cut or rotated in between. So the listing notes its version, and every read is c
 
 import os
 import stat
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
@@ -26,8 +25,6 @@ from amr.model.errors import InputError
 from amr.model.urls import links_of
 
 _EDGE_BYTES = 4096
-_SMALL_BYTES = 1 << 20
-_IDLE_S = 24 * 3600
 # Each store has its own word for a version. The first of these that it gives is the one compared.
 _VERSION_FIELDS = (
     *("ETag", "etag", "generation", "CRC", "mtime", "modify"),
@@ -97,18 +94,15 @@ class LocalFile(InputFile):
 
     inode: int
     modified_ns: int
-    edges_crc: int | None
+    edges_crc: int
     """Tells a file that has grown from one that was written anew and is longer."""
 
     @classmethod
     def at(cls, path: str, status: os.stat_result) -> Self:
         """Return the version of a file that has this status."""
-        edges_crc = None
+        edges_crc = 0
         size_bytes, is_regular = status.st_size, stat.S_ISREG(status.st_mode)
-        # Opening thousands of small files on a cold disk would hold up the start. Old ones seldom
-        # grow, so they are left closed, and one that does grow counts as changed.
-        is_idle = 0 < size_bytes < _SMALL_BYTES and status.st_ctime < time.time() - _IDLE_S
-        if is_regular and not is_idle:
+        if is_regular:
             descriptor = os.open(path, os.O_RDONLY)
             try:
                 edges_crc = _edges_crc(descriptor, size_bytes)

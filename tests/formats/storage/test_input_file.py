@@ -70,7 +70,8 @@ def test_a_changed_file_is_refused_by_every_split(tmp_path, kind, change):
 
 @pytest.mark.parametrize("kind", ["text", "csv", "jsonl", "gzip"])
 @pytest.mark.parametrize("split_bytes", [4000, None])
-def test_a_file_that_grows_is_read_as_it_was(tmp_path, kind, split_bytes):
+def test_a_file_that_grows_is_read_as_it_was(tmp_path, kind, split_bytes, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 2.0**31)  # However long it has rested.
     reader, stored = READERS[kind]
     source = reader(path := saved(tmp_path, stored(OLD)))
     before, splits = records_of(source), source.plan(split_bytes, 2)
