@@ -66,6 +66,8 @@ def summand(value: Any) -> Any:
             "b=amr.Sum()). To join lists, use amr.Fold(operator.add)"
         )
     kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if kind is None and hasattr(type(value), "__arrow_c_stream__"):
+        return _widened_table(value)
     if kind not in _WIDEST:
         return int(value) if kind is None and isinstance(value, Integral) else value
     if value.ndim == 0:
@@ -73,7 +75,22 @@ def summand(value: Any) -> Any:
     if kind == "u" and value.size and value.max() >= 2**63:
         return value.astype(object)
     is_narrow = value.dtype.itemsize < (16 if kind == "c" else 8)
-    return value.astype(_WIDEST[kind]) if is_narrow or kind == "u" else value
+    widest = _WIDEST[kind]
+    if hasattr(value.dtype, "na_value"):  # One of pandas' own types, which may hold NA.
+        widest = widest.capitalize()
+    return value.astype(widest) if is_narrow or kind == "u" else value
+
+
+def _widened_table(table: Any) -> Any:
+    """Widen the numbers of a data frame, or of a Polars series."""
+    package = type(table).__module__.partition(".")[0]
+    if package != "polars":
+        return table.apply(summand) if package == "pandas" else table
+    if hasattr(table, "get_columns"):
+        return type(table)(list(map(_widened_table, table.get_columns())))
+    if table.dtype.is_integer():
+        return table.cast(int)
+    return table.cast(float) if table.dtype.is_float() else table
 
 
 def plus(a: Any, b: Any) -> Any:

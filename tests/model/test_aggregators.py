@@ -61,6 +61,16 @@ def test_sums_of_vectors_neither_wrap_nor_overflow(vectors, total):
         assert result.tolist() == (np.array(total, object) / len(vectors)).tolist()
 
 
+def test_series_and_data_frames_do_not_wrap():
+    pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    small = np.array([200], np.uint8)
+    for value in (pd.Series(small), pl.Series(small), pd.DataFrame(small), pl.DataFrame(small)):
+        for result in results(amr.Sum(), [value, value]):
+            assert type(result) is type(value) and result.to_numpy().ravel().tolist() == [400]
+    for result in results(amr.Sum(), [pd.Series([200, None], dtype="UInt8")] * 2):
+        assert result[0] == 400 and result[1] is pd.NA
+
+
 @pytest.mark.parametrize("kind", [amr.Sum, amr.Mean])
 @pytest.mark.parametrize("value", [(5, 1), [5, 1], Point(5, 1), deque([5]), bytearray(b"5")])
 def test_what_plus_would_join_is_refused(kind, value):
