@@ -1,11 +1,14 @@
 """Where a value of the caller's lives, and the changes that make a worker's import match."""
 
+import re
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from enum import Enum, EnumType, auto
 from functools import reduce
+from queue import Queue, SimpleQueue
+from threading import Event
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 
 _ADDRESSES = ("name", "filename", "url", "dsn", "host", "_name")
 """Attributes that tell one file or connection from another."""
+_VARYING = re.compile(r"0x|\{")
+"""An address in memory, or the order of a set, differs between processes."""
 _LAYOUT = ("__slots__", "__match_args__", "_fields")
 
 
@@ -110,13 +115,45 @@ def likeness(value: object, depth: int = 2) -> str:
     elif isinstance(value, getattr(sys.modules.get("sqlite3"), "Connection", ())):
         connection = cast("sqlite3.Connection", value)
         with suppress(Exception):  # It serves only the thread that opened it.
-            words.append(connection.execute("PRAGMA database_list").fetchone()[2])
+            path = connection.execute("PRAGMA database_list").fetchone()[2]
+            words += [path, connection.in_transaction]
+            if not path:  # The database is in memory, so a worker has only what the import put in.
+                schema = connection.execute("PRAGMA schema_version").fetchone()[0]
+                words += [schema, connection.total_changes]
+    elif isinstance(value, Event):
+        words.append(value.is_set())
+    elif isinstance(value, Queue | SimpleQueue):
+        words.append(value.qsize())
     elif kind.__module__.partition(".")[0] not in ("threading", "tempfile"):  # Names by chance.
         for name in _ADDRESSES:
             with suppress(Exception):
                 if type(address := getattr(value, name)) is str or name == "url":
                     words.append(str(address))
+        words += _settings(value)
     return repr(words)
+
+
+def _settings(value: object) -> Iterator[str]:
+    """Describe the attributes that are named as the constructor's arguments, such as `api_key`.
+
+    Those are a client's settings. Its other attributes change with use, and say nothing.
+    """
+    made_by = (vars(base).get("__init__") for base in type(value).__mro__)
+    for code in (one.__code__ for one in made_by if isinstance(one, FunctionType)):
+        for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
+            with suppress(Exception):
+                yield f"{name}={_spelled(getattr(value, name))}"
+
+
+def _spelled(value: object, depth: int = 3) -> str:
+    """Return the contents of plain data and of objects that compare by value, or else nothing."""
+    if type(value) in ATOMS:
+        return repr(value)
+    if isinstance(value, Mapping | Set | list | tuple):
+        items = value.items() if isinstance(value, Mapping) else value
+        return repr(sorted(_spelled(item, depth - 1) for item in items)) if depth else ""
+    is_value = type(value).__eq__ is not object.__eq__
+    return text if is_value and not _VARYING.search(text := repr(value)) else ""
 
 
 def apply(changes: Iterable[Change], left: Collection[Place], undo: ExitStack) -> None:

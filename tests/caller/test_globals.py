@@ -310,6 +310,44 @@ def test_what_cannot_travel_is_refused_unless_the_import_makes_it(engine, module
     assert sink.kept == [[(1, 2)]]
 
 
+CLIENTS = """
+import queue, sqlite3, threading
+import urllib3
+
+DB = sqlite3.connect(":memory:", check_same_thread=False)
+DB.execute("create table t as select 1 x")
+HTTP = urllib3.PoolManager(headers={"token": "old"})
+STOP, TODO = threading.Event(), queue.Queue()
+
+def db(): return DB.execute("select sum(x) from t").fetchone()[0]
+def http(): return HTTP.headers["token"]
+def stop(): return STOP.is_set()
+def todo(): return TODO.qsize()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("db", lambda m: m.DB.executescript("insert into t values (5)")),
+        ("db", lambda m: m.DB.executescript("drop table t; create table t as select 2 x")),
+        ("http", lambda m: m.HTTP.headers.update(token="new")),
+        ("http", lambda m: setattr(m, "HTTP", m.urllib3.PoolManager(headers={"token": "new"}))),
+        ("stop", lambda m: m.STOP.set()),
+        ("todo", lambda m: m.TODO.put(1)),
+    ],
+)
+def test_a_change_inside_what_cannot_travel_is_refused(engine, module, name, change):
+    pytest.importorskip("urllib3")
+    m = module(CLIENTS)
+    function = getattr(m, name)
+    assert answer(engine, function) == function()
+    change(m)
+    with pytest.raises(amr.UsageError, match=rf"\.{name.upper()} cannot be sent"):
+        answer(engine, function)
+    m.DB.close()
+
+
 VERSION = """
 import amr
 from dataclasses import dataclass
