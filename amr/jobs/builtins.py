@@ -18,15 +18,24 @@ _CSV_PARAMS = ("delimiter", "columns", "skip_lines", "quoted", "nulls")
 _PARAMS = ("key", "value", "op", "format", "decimal", *_CSV_PARAMS, "partitions")
 
 
+def _line_column(batch: "pa.RecordBatch") -> "pa.Array":
+    if "line" not in batch.schema.names:
+        raise UsageError(
+            f"wordcount and sort read lines of text, and this input has the columns "
+            f"{', '.join(batch.schema.names)}. Give text files, or write a job of your own."
+        )
+    return batch["line"]
+
+
 def _words(batch: "pa.RecordBatch") -> tuple["pa.Array", int]:
     import pyarrow.compute as pc
 
-    words = pc.utf8_split_whitespace(batch["line"]).flatten()
+    words = pc.utf8_split_whitespace(_line_column(batch)).flatten()
     return words.filter(pc.not_equal(words, "")), 1
 
 
 def _lines(batch: "pa.RecordBatch") -> tuple["pa.Array", None]:
-    return batch["line"], None
+    return _line_column(batch), None
 
 
 wordcount = Job(map_batches=_words, reduce=Sum())

@@ -119,12 +119,20 @@ def test_made_up_pairs_are_an_input(call):
         assert (status, "zipf:" in err) == (2, True)
 
 
+def test_wordcount_says_that_made_up_pairs_are_no_text(call):
+    err = call("run", "wordcount", "zipf:records=9,keys=3")[2]
+    assert "read lines of text" in err and "Traceback" not in err
+
+
 def test_the_built_in_join(call):
     Path("a.csv").write_text("id,n\n1,x\n2,y\n")
     Path("b.jsonl").write_text('{"user": "1"}\n')
     keys = ["-p", "left_key=id", "-p", "right_key=user"]
     out = call("run", "join", "a.csv", "b.jsonl", *keys, "-p", "how=left", "--reducers", "1")[1]
     assert out == '1\t[{"id": "1", "n": "x"}, {"user": "1"}]\n2\t[{"id": "2", "n": "y"}, null]\n'
+    Path("c.jsonl").write_text('{"id": null}\n{"id": 2}\n')
+    for inputs in (["a.csv", "c.jsonl"], ["c.jsonl", "a.csv"]):
+        assert call("run", "join", *inputs, "-p", "key=id")[1].startswith('2\t[{"id": 2')
     assert "two inputs" in call("run", "join", "a.csv", *keys)[2]
     assert "-p key=COLUMN" in call("run", "join", "a.csv", "b.jsonl")[2]
 
