@@ -40,9 +40,9 @@ def test_the_output(amr_engine):
 
 
 def test_the_shuffle_stays_within_its_budget(amr_engine, lines):
-    # Uncompressed, because compression would hide the loss of the combiner.
-    result = amr_engine.run_sync(job, lines, compression="none")
-    assert result.counters["shuffle_wire_bytes"] < 10_000
+    # Compression would hide the loss of the combiner, and combine="auto" may choose to skip it.
+    result = amr_engine.run_sync(job, lines, compression="none", combine="node")
+    assert result.counters["shuffle_wire_bytes"] < 2 * 6_000  # Each mapper sends each word once.
 
 
 def test_no_reducer_gets_much_more_than_its_share(amr_engine, lines):

@@ -18,8 +18,8 @@ engines = set()
 def check(engine, result):
     engines.add(engine)
     assert len(engines) == 1
-    [(pid, total)] = result.pairs
-    assert pid != os.getpid() and total == 6
+    totals = result.to_dict()
+    assert os.getpid() not in totals and sum(totals.values()) == 6
 
 def test_sync(amr_engine):
     check(amr_engine, amr_engine.run_sync(JOB, [1, 2, 3]))

@@ -10,10 +10,10 @@ from amr.executors.processes.protocol.channel import LoopChannel
 async def test_last_words_are_heard_when_a_peer_dies_with_unread_messages():
     loop, (near, far), heard = asyncio.get_running_loop(), socket.socketpair(), asyncio.Queue()
     channel, peer = LoopChannel(near, loop, heard.put_nowait), LoopChannel(far, loop, print)
-    channel.send(m.UsePartitioner(bytes(1 << 22)))
-    peer.send(m.Raised("TaskError", "last words", False))
+    channel.send(m.Work(bytes(1 << 22)))
+    peer.send(last := m.Raised("TaskError", "last words", False))
     peer.close()
-    assert [await heard.get(), await heard.get()] == [("TaskError", "last words", False), None]
+    assert [await heard.get(), await heard.get()] == [last, None]
     assert channel.is_closed
 
 
