@@ -28,6 +28,7 @@ from amr.model.columns import as_list
 from amr.model.context import Scope, context, entered
 from amr.model.errors import CombinerError
 from amr.model.job import BlockReducer
+from amr.records.arrays import Numbers
 from amr.records.batch import Batch
 from amr.records.comparable import frozen
 from amr.records.values.columns import Values
@@ -43,6 +44,7 @@ from amr.tasks.stage import Stage, Tally
 _TRIALS = 3
 _MOST_VALUES_SCANNED = 1 << 17
 _MOST_TRIAL_BYTES = 1 << 18
+_SMALL_VALUE_BYTES = 1 << 10
 _REPEATS = 30
 _MEASUREMENTS = 2
 
@@ -99,7 +101,9 @@ class Guard:
             places = (at, at + 1, end - 1) if at + 2 < end else (first, at, at + 1)
             yield row, [batch.values.slice(place, place + 1) for place in places]
         if is_first:
-            yield 0, [batch.values.slice(0, 1)]
+            scanned = np.arange(min(batch.records, _MOST_VALUES_SCANNED))
+            at = int(_preferring_small(batch, scanned)[0])
+            yield int(batch.bounds.searchsorted(at, "right")) - 1, [batch.values.slice(at, at + 1)]
 
     def _changes(self, batch: Batch) -> list[int]:
         """Find values that differ from the next of their key: a mean of equal ones is right."""
@@ -116,6 +120,7 @@ class Guard:
         found = np.flatnonzero(differs)
         if not len(found):
             return []
+        found = _preferring_small(batch, found)
         return list(dict.fromkeys(found[[0, len(found) // 2]].tolist()))
 
     @cached_property
@@ -200,6 +205,13 @@ class Guard:
             if self._measurements < 0 or is_rounding(found, again):
                 return False
         return all(frozen(again(list)) == frozen(answers) for _ in range(_REPEATS))
+
+
+def _preferring_small(batch: Batch, places: Numbers) -> Numbers:
+    """Keep the places of small values, if there are any. Trying large ones can outlast the task."""
+    before = batch.values.bytes_before_each
+    small: Numbers = places[before(places + 1) - before(places) <= _SMALL_VALUE_BYTES]
+    return small if len(small) else places
 
 
 def _distance(a: object, b: object) -> float:

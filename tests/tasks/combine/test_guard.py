@@ -408,6 +408,20 @@ def test_the_guard_makes_a_bounded_number_of_calls(amr_engine, tmp_path):
     assert 500 < len(log.read_text()) <= 500 + 2 * 28
 
 
+def test_the_guard_tries_small_values_in_place_of_large_ones(amr_engine, tmp_path):
+    log = tmp_path / "log"
+
+    def longest(key, texts):
+        with log.open("a") as file:
+            file.write(key)
+        yield key, max(texts)
+
+    pairs = [(key, "x" * (size + n)) for key, size in (("a", 5000), ("b", 1)) for n in range(3)]
+    job = amr.Job(combiner=longest, reduce=lambda key, texts: [(key, max(texts))])
+    amr_engine.run_sync(job, amr.splits(pairs), reducers=1)
+    assert log.read_text().count("a") == 1 < log.read_text().count("b")
+
+
 def test_a_combiner_may_not_change_the_key(amr_engine):
     job = amr.Job(combiner=lambda key, values: [(key.lower(), sum(values))], reduce=total)
     with pytest.raises(amr.CombinerError, match="'pear' for the key 'Pear'"):
