@@ -1,8 +1,8 @@
 """Word co-occurrence by pairs and by stripes, on 19 hosts as in Lin and Dyer's book (2010).
 
 Both count how often two words stand within two places of each other. Pairs emits a record for each
-such meeting. Stripes emits one for each word, with the counts of its neighbours. Like the book's,
-both add up in code of their own. A third job is pairs with the built-in `amr.Sum()`.
+such meeting. Stripes emits one for each word, with the counts of its neighbours. Both add up in
+Python. A third job is pairs with the built-in `amr.Sum()`.
 """
 
 import asyncio
@@ -80,7 +80,11 @@ async def measure(paths, repeat):
         split_size=max(size_bytes // (HOSTS * CORES) + 1, 10_000),
         repeat=repeat,
     )
-    return table.runs
+    reports = [report for row in table.rows for report in row["reports"]]
+    return [
+        run | {"keys": report["counters"]["reduce_input_groups"]}
+        for run, report in zip(table.runs, reports, strict=True)
+    ]
 
 
 def report(runs):
@@ -98,6 +102,9 @@ def report(runs):
         name = f"{job}, cut in records by the combiner"
         beside[name, "amr"], beside[name, "book"] = records[job, "off"] / records[job, "task"], cut
     study.show("Beside Lin and Dyer", beside, "{:.1f}")
+    keys = study.medians(runs, "keys", "job")
+    most = {(job, "cut"): records[job, "off"] / keys[job,] for job in BOOK_CUTS}
+    study.show("If the whole text were one split", most, "{:.1f}")
 
     figure, (time, book) = study.panels("Time (s)", "Beside Lin and Dyer (factor)")
     draw_bars(time, {(job, f'combine="{mode}"'): s for (job, mode), s in seconds.items()}, "{:.2f}")

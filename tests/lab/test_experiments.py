@@ -47,8 +47,8 @@ def test_skew(study):
     skew.report(asyncio.run(skew.measure(0.01, 1)))
     imbalance = written("skew", "imbalance", "work", "remedy")
     sampling = written("skew", "sample_seconds", "work", "remedy")
-    assert len(imbalance) == 10
-    for work in ("job", "join"):
+    assert len(imbalance) == 15
+    for work in ("Max()", "Python aggregator", "join"):
         assert imbalance[work, "spread"] < 1.25 < 1.5 < imbalance[work, "balanced"]
         assert sampling[work, "none"] == 0 < sampling[work, "spread"]
 
