@@ -41,7 +41,7 @@ def save(name, charts):
 def draw_demo():
     highest, _ = asyncio.run(demo()).values()
     with house_style():
-        save("demo", comparison_charts(highest.rows, highest.varied))
+        save("demo", comparison_charts(highest.rows, highest.varied)[:1])
 
 
 def draw_run():
