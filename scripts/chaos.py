@@ -26,7 +26,7 @@ import uvloop
 from spawner_children import workers_of
 
 import amr
-from amr.tasks.shuffle.partitioner_names import FIXED, SAMPLED
+from amr.model.settings.partitioner_names import FIXED, SAMPLED
 
 HANG_S = 120
 MOST_SIGNALS = 6

@@ -1,4 +1,9 @@
-"""Where a value of the caller's lives, and the changes that make a worker's import match."""
+"""Where a value of the caller's lives, and the changes that make a worker's import match.
+
+A `Place` is a path such as `settings.LIMITS["rows"]`. The driver sends a list of changes, each for
+one place: `Put` a value there, `Keep` the worker's own, or leave `Only` some members. `apply` makes
+them in the worker, and notes how to undo each.
+"""
 
 import re
 import sys
@@ -27,7 +32,7 @@ _LAYOUT = ("__slots__", "__match_args__", "_fields")
 
 
 class Mark(Enum):
-    """Values that no user's can be mistaken for."""
+    """A sentinel that survives pickling."""
 
     ABSENT = auto()
 
@@ -70,10 +75,10 @@ class Put(NamedTuple):
 
 
 class Keep(NamedTuple):
-    """The caller's value cannot travel. The worker's own serves if it has the same `likeness`."""
+    """The caller's value cannot be pickled. The worker keeps its own if `fingerprint` matches."""
 
     place: Place
-    likeness: str
+    fingerprint: str
     refusal: str
     is_shared: bool = False
     """Whether amr itself may use what is here, so that no `Refused` can stand in."""
@@ -96,7 +101,7 @@ def members_of(owner: object) -> dict[object, object]:
     return dict(owner if isinstance(owner, dict) else getattr(owner, "__dict__", {}))
 
 
-def likeness(value: object, depth: int = 2) -> str:
+def fingerprint(value: object, depth: int = 2) -> str:
     """Describe a value in words that two processes agree on if they made it in the same way."""
     kind = type(value)
     if kind in ATOMS:
@@ -107,11 +112,11 @@ def likeness(value: object, depth: int = 2) -> str:
         words += [sorted(vars(value).get(name, ())) for name in _LAYOUT]
         if isinstance(value, EnumType):
             members: Iterable[Enum] = value.__members__.values()
-            words += [(member.name, likeness(member.value)) for member in members]
+            words += [(member.name, fingerprint(member.value)) for member in members]
     elif isinstance(value, FunctionType):
         words.append(value.__code__.co_qualname)
     elif isinstance(value, list | tuple) and depth:
-        words += [likeness(item, depth - 1) for item in value]
+        words += [fingerprint(item, depth - 1) for item in value]
     elif isinstance(value, getattr(sys.modules.get("sqlite3"), "Connection", ())):
         connection = cast("sqlite3.Connection", value)
         with suppress(Exception):  # It serves only the thread that opened it.
@@ -124,7 +129,7 @@ def likeness(value: object, depth: int = 2) -> str:
         words.append(value.is_set())
     elif isinstance(value, Queue | SimpleQueue):
         words.append(value.qsize())
-    elif kind.__module__.partition(".")[0] not in ("threading", "tempfile"):  # Names by chance.
+    elif kind.__module__.partition(".")[0] not in ("threading", "tempfile"):  # Random names.
         for name in _ADDRESSES:
             with suppress(Exception):
                 if type(address := getattr(value, name)) is str or name == "url":
@@ -157,7 +162,7 @@ def _spelled(value: object, depth: int = 3) -> str:
 
 
 def apply(changes: Iterable[Change], left: Collection[Place], undo: ExitStack) -> None:
-    """Make the changes, but for those at or below the places `left` to this process."""
+    """Make the changes, except at or below the places `left`, which keep this process's values."""
     passed = set(left)
     for change in changes:
         place = change.place
@@ -172,7 +177,7 @@ def apply(changes: Iterable[Change], left: Collection[Place], undo: ExitStack) -
                 is_removable = not isinstance(owner, type) or type(value) is FunctionType
                 if step not in change.members and is_removable:
                     _put(place.then(step), Mark.ABSENT, undo)
-        elif likeness(place.read()) != change.likeness:
+        elif fingerprint(place.read()) != change.fingerprint:
             if change.is_shared:
                 raise UsageError(change.refusal)
             _put(place, Refused(change.refusal), undo)
@@ -187,10 +192,10 @@ def _put(place: Place, value: object, undo: ExitStack) -> None:
     try:
         undo.callback(_write(owner, step, value, before))
     except (AttributeError, TypeError, ValueError) as error:
-        raise UsageError(f"A worker cannot set {place}: {error}. {edited(place)}") from None
+        raise UsageError(f"A worker cannot set {place}: {error}. {reload_advice(place)}") from None
 
 
-def edited(place: Place) -> str:
+def reload_advice(place: Place) -> str:
     """Return the advice for a module that no longer imports as it did for the caller."""
     module = place.root.__module__ if isinstance(place.root, type) else place.root.__name__
     return (

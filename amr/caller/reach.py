@@ -17,7 +17,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, Sim
 
 from amr.caller.code_names import ANY_ITEM, Names, names_in
 from amr.caller.origins import Origin, home_of, is_named_in, module_of, origin_of
-from amr.caller.places import Change, Keep, Mark, Only, Place, Put, edited, likeness
+from amr.caller.places import Change, Keep, Mark, Only, Place, Put, fingerprint, reload_advice
 from amr.caller.refusal import is_mock
 from amr.model.copies import ATOMS
 
@@ -81,7 +81,7 @@ class Reach:
         place = _home(wrapper)
         if place is None or place.read() is not wrapper:
             return
-        self._waiting.append(Keep(place, likeness(wrapper), _differs(place)))
+        self._waiting.append(Keep(place, fingerprint(wrapper), _differs(place)))
         inner = wrapper
         while inner is not None and len(place.steps) < 32:
             if isinstance(inner, FunctionType) and origin_of(module_of(inner)) is Origin.OWN:
@@ -152,7 +152,7 @@ class Reach:
         self._unnamed[kind] = {name for name in members if not _is_special(name)}
         if origin is Origin.OWN:
             place = Place(kind)
-            self._waiting.append(Keep(place, likeness(kind), _differs(place), is_shared=True))
+            self._waiting.append(Keep(place, fingerprint(kind), _differs(place), is_shared=True))
             self._waiting.append(Only(place, list(members)))
             for name, value in members.items():
                 # Python and libraries call methods whose names the user's code never mentions.
@@ -203,7 +203,7 @@ def _home(function: object) -> Place | None:
 
 
 def _differs(place: Place) -> str:
-    return f"{place} is not what a worker gets by importing it. {edited(place)}"
+    return f"{place} is not what a worker gets by importing it. {reload_advice(place)}"
 
 
 def _imported_by(function: FunctionType, names: Names) -> Iterator[ModuleType]:

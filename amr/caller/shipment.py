@@ -7,6 +7,17 @@ here is one object there. The worker lays them over its import (`places.py`).
 
 A value that cannot be pickled is taken apart if it is a dict or one of the user's objects. What
 remains, such as a lock or a connection, is left to the worker's import, if that makes one like it.
+
+The stream is a series of pickles. All but the first share one memo:
+
+1. A header: the stamps of the user's files, and the settings, logging and coverage to adopt.
+2. The job.
+3. For each change, the name of its place, for errors, and then the change.
+4. A `_Trailer`.
+
+How a definition travels depends on its module's `Origin`: a SCRIPT, which no worker can import, the
+user's OWN importable module, or an INSTALLED library. `home_of` is the module that a definition
+names as its own, and `module_of` is the one whose globals it uses. Decorators make them differ.
 """
 
 import copyreg
@@ -43,7 +54,7 @@ from amr.caller.origins import (
     own_stamps,
     patched_name,
 )
-from amr.caller.places import Change, Keep, Mark, Only, Place, Put, apply, likeness, members_of
+from amr.caller.places import Change, Keep, Mark, Only, Place, Put, apply, fingerprint, members_of
 from amr.caller.reach import Reach
 from amr.caller.refusal import MOCK_ADVICE, Refused, is_mock
 from amr.caller.settings import Settings
@@ -80,8 +91,11 @@ class _Shipment(NamedTuple):
     names: set[str]
 
 
-class _Ending(NamedTuple):
+class _Trailer(NamedTuple):
+    """The last item of the stream: what is known only once everything else is pickled."""
+
     left: set[Place]
+    """Places that tasks fill on first use, such as a connection. The worker keeps its own."""
     scripts: list[Script]
     state: CallerState | None
     streams: list[generators.Stream]
@@ -103,10 +117,10 @@ def classes_by_value(job: object, new_pickler: NewPickler) -> dict[str, type]:
 
 def _packed(job: object, state: CallerState | None, new_pickler: NewPickler) -> _Shipment:
     try:
-        return _Packer(new_pickler, is_careful=False).pack(job, state)
+        return _Packer(new_pickler, tries_each_value=False).pack(job, state)
     except Exception:
         # A failure spoils a pickle, so this time each value is first tried alone.
-        return _Packer(new_pickler, is_careful=True).pack(job, state)
+        return _Packer(new_pickler, tries_each_value=True).pack(job, state)
 
 
 def unpack(pickled: bytes, undo: ExitStack) -> tuple[object, dict[str, type]]:
@@ -135,17 +149,23 @@ def unpack(pickled: bytes, undo: ExitStack) -> tuple[object, dict[str, type]]:
     return job, item.classes
 
 
-class _Nowhere(io.RawIOBase):
+class _Discard(io.RawIOBase):
     def write(self, data: object) -> int:
         return 0
 
 
 class _Packer:
-    def __init__(self, new_pickler: NewPickler, is_careful: bool) -> None:
+    def __init__(self, new_pickler: NewPickler, tries_each_value: bool) -> None:
         self._new_pickler = new_pickler
-        self._is_careful = is_careful
+        self._tries_each_value = tries_each_value
         self._reach = Reach()
-        self._is_past_job = False
+        self._is_packing_state = False
+        """False while the job is pickled, and True for the caller's state after it.
+
+        The job has to travel, so it is pickled as cloudpickle would. The state replaces values that
+        the worker's import has made. So its functions must use that import's globals, and a value
+        whose copy would be wrong raises, which leaves the worker's own in place.
+        """
         self._cells: dict[int, Cell] = {}
         self._generators: dict[int, generators.Generator] = {}
         self._scripts: dict[str, Script] = {}
@@ -162,9 +182,9 @@ class _Packer:
             state.streams = []
         with self._new_pickler(stream, self._visit) as pickler:
             pickler.dump(job)
-            self._is_past_job = True
+            self._is_packing_state = True
             for wanted in reach.changes():
-                for change in self._possible(wanted):
+                for change in self._sendable_changes(wanted):
                     pickler.dump(str(change.place))
                     pickler.dump(change)
             for named in reach.named_objects:
@@ -176,7 +196,7 @@ class _Packer:
             scripts = [
                 one._replace(definitions={**one.definitions}) for one in self._scripts.values()
             ]
-            pickler.dump(_Ending(left, scripts, state, streams, classes))
+            pickler.dump(_Trailer(left, scripts, state, streams, classes))
         if state:
             state.streams = streams
         return _Shipment(stream.getbuffer(), classes, reach.names | reach.packages)
@@ -187,16 +207,16 @@ class _Packer:
         if kind in self._plain and id(item) not in self._names:
             return None
         if isinstance(item, _lru_cache_wrapper) and id(item) not in self._cached_seen:
-            self._cached_seen.add(id(item))  # Its result may lead back to it.
+            self._cached_seen.add(id(item))  # Mark first: the cached result may refer to it.
             is_users = origin_of(home_of(item)) is not Origin.INSTALLED
-            if is_users and holds_one_result(item) and self._failure(item()) is None:
+            if is_users and holds_one_result(item) and self._pickling_error(item()) is None:
                 return cached_with, (item.__wrapped__, item())
         if generators.is_generator(item):
             self._generators[id(item)] = item
         elif issubclass(kind, FunctionType | type | ModuleType | _lru_cache_wrapper):
             home = home_of(item)
             is_named = is_named_in(home, item)
-            self._reach.see(item, has_own_globals=not (is_named or self._is_past_job))
+            self._reach.see(item, has_own_globals=not (is_named or self._is_packing_state))
             if home is not None and is_named:
                 origin = origin_of(home)
                 if origin is Origin.SCRIPT:
@@ -204,7 +224,9 @@ class _Packer:
                     name = getattr(item, "__qualname__", "")
                     self._scripts.setdefault(script.name, script).definitions[name] = item
                 elif (
-                    origin is Origin.OWN and not isinstance(item, type) and self._is_imported(item)
+                    origin is Origin.OWN
+                    and not isinstance(item, type)
+                    and self._uses_workers_import(item)
                 ):
                     self._reach.see_wrapper(item)
                     return None
@@ -218,13 +240,13 @@ class _Packer:
             self._plain.add(kind)
         return self._reduce(item)
 
-    def _is_imported(self, function: object) -> bool:
+    def _uses_workers_import(self, function: object) -> bool:
         """Whether a worker is to use its own import of a function that has a name."""
         if not isinstance(function, FunctionType):
             return True
         if (origin := origin_of(module_of(function))) is not Origin.OWN:
             return origin is Origin.INSTALLED
-        return self._is_careful and self._failure(function) is not None
+        return self._tries_each_value and self._pickling_error(function) is not None
 
     def _reduce(self, item: object) -> Reduction | None:
         kind = type(item)
@@ -234,13 +256,13 @@ class _Packer:
             return self._reduce_function(item)
         if issubclass(kind, type | BuiltinFunctionType) and (original := patched_name(item)):
             return resolve_name, (original,)  # A worker loads the job before it patches anything.
-        if self._is_past_job and _is_made_by_library(item):
+        if self._is_packing_state and _is_made_by_library(item):
             raise TypeError(f"a library made its class, {item!r}, at run time")
         if issubclass(kind, type | ModuleType):
             return None
         if name := self._names.get(id(item)):
             return resolve_name, (name,)
-        if not self._is_past_job:
+        if not self._is_packing_state:
             return None
         if _is_file(kind):
             raise TypeError("it is an open file")
@@ -254,33 +276,36 @@ class _Packer:
         return None
 
     def _reduce_function(self, function: FunctionType) -> Reduction | None:
+        """Return how to send a function. None leaves it to cloudpickle: by name if it can."""
         module, home = module_of(function), home_of(function)
         origin = origin_of(module)
         if is_named_in(home, function) and origin_of(home) is not Origin.SCRIPT:
             if origin is Origin.INSTALLED:
-                return None
-            if origin is Origin.SCRIPT:  # A patch that has taken the name of what it replaces.
+                return None  # By name.
+            if origin is Origin.SCRIPT:
+                # A script's patch has taken the name of what it replaces, so it must go by value.
+                # With no module it is generated code, which the worker's import makes too.
                 return None if module is None else BY_VALUE
-        elif origin is Origin.SCRIPT or not self._is_past_job:
-            return None  # A lambda of the job's goes whole, and needs no import.
+        elif origin is Origin.SCRIPT or not self._is_packing_state:
+            return None  # By value, with its own globals, so that it needs no import.
         assert module is not None
         return on_module(function, module, self._cells)
 
-    def _failure(self, value: object) -> Exception | None:
+    def _pickling_error(self, value: object) -> Exception | None:
         """Return why a value cannot be pickled. Named functions in it are checked on their own."""
 
         def reduce(item: object) -> Reduction | None:
             return None if item is not value and _can_go_by_name(item) else self._reduce(item)
 
         try:
-            with self._new_pickler(_Nowhere(), reduce) as pickler:
+            with self._new_pickler(_Discard(), reduce) as pickler:
                 pickler.dump(value)
         except Exception as error:
             return error
         return None
 
-    def _possible(self, change: Change) -> Iterator[Change]:
-        """Yield a change, or what can be done in its place."""
+    def _sendable_changes(self, change: Change) -> Iterator[Change]:
+        """Yield a change or, if its value cannot be pickled, a `Keep` and changes for its parts."""
         if not isinstance(change, Put) or type(change.value) in ATOMS:
             yield change
             return
@@ -291,8 +316,8 @@ class _Packer:
             yield Keep(place, "a mock", f"{place} {MOCK_ADVICE}", is_shared)
             return
         self._note_if_sentinel(place, value)
-        may_fail = self._is_careful and (is_shared or not _can_go_by_name(value))
-        if not may_fail or (error := self._failure(value)) is None:
+        may_fail = self._tries_each_value and (is_shared or not _can_go_by_name(value))
+        if not may_fail or (error := self._pickling_error(value)) is None:
             yield change
             return
         refusal = (
@@ -301,7 +326,7 @@ class _Packer:
             "settings that can be pickled. Or run on amr.testing.InlineEngine."
         )
         members = members_of(value) if _has_parts(value) and len(place.steps) < _MOST_STEPS else {}
-        yield Keep(place, likeness(value), refusal, is_shared)
+        yield Keep(place, fingerprint(value), refusal, is_shared)
         if not members or not ATOMS.issuperset(map(type, members)):
             self._kept.append(place)
             self._reach.see_inside(value)
@@ -310,7 +335,7 @@ class _Packer:
         yield Only(place, list(members))
         for step, member in members.items():
             if member is not Mark.ABSENT and member is not value:
-                yield from self._possible(Put(place.then(step), member))
+                yield from self._sendable_changes(Put(place.then(step), member))
 
     def _note_if_sentinel(self, place: Place, value: object) -> None:
         """After `from library import MISSING`, a copy would not be the library's."""

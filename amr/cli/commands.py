@@ -73,7 +73,7 @@ def run(
     from amr.cli.loading import load_job
     from amr.cli.running import run_and_report
     from amr.model.settings.options import Options
-    from amr.tasks.shuffle.partitioner_names import check_partition
+    from amr.model.settings.partitioner_names import check_partition
 
     with workspace() as space:
         options = options_of(flags)

@@ -17,7 +17,7 @@ from amr.engine.threads import block_on, in_thread, to_the_end
 from amr.model.errors import UsageError
 from amr.model.job import Job
 from amr.model.settings.options import Options
-from amr.tasks.shuffle.partitioner_names import check_partition
+from amr.model.settings.partitioner_names import check_partition
 
 
 class Run:

@@ -21,11 +21,11 @@ from amr.formats.tables.stored import Block
 from amr.model.errors import UsageError
 from amr.model.job import Job
 from amr.model.settings.options import Options
+from amr.model.settings.partitioner_names import check_partition
 from amr.records.pickling import shipped_classes, unpack
 from amr.report.figures import build_report
 from amr.report.measurements import Measurements
 from amr.schedule.tasks import Task
-from amr.tasks.shuffle.partitioner_names import check_partition
 from amr.tasks.stage import Stage, Step
 
 Plan = list[tuple[Job, Options]]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from amr.formats.tables.arrays import common_schema, widened
 from amr.formats.tables.names import ColumnNames, Names
 from amr.formats.tables.stored import Block, pairs_in
-from amr.formats.text.spelling import Unwritable
+from amr.formats.values import Unwritable
 from amr.model.errors import UsageError
 from amr.model.stores import Source
 from amr.report.report import Report

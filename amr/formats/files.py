@@ -23,7 +23,7 @@ from amr.formats.suffixes import format_and_codec_of
 from amr.formats.tables.arrays import common_schema
 from amr.formats.tables.names import ColumnNames, Names
 from amr.formats.text.parts import LINE_FORMATS, LineFormat
-from amr.formats.text.spelling import Unwritable
+from amr.formats.values import Unwritable
 from amr.model.checks import check_choice
 from amr.model.columns import Pairs
 from amr.model.errors import OutputError, UsageError

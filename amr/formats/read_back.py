@@ -12,7 +12,7 @@ from zlib import crc32
 from amr.formats.storage.listing import list_files
 from amr.formats.storage.paths import REPORT
 from amr.formats.storage.splitting import BlockSource
-from amr.formats.text.spelling import levels
+from amr.formats.values import levels
 from amr.model.columns import Pairs
 from amr.model.errors import InputError
 from amr.model.stores import Chunk, Source, Split

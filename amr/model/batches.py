@@ -35,7 +35,7 @@ class _Mixed(Exception):
 
 
 def record_batch(
-    records: list[Any], place: Place, usual: pa.Schema | None = None
+    records: list[object], place: Place, usual: pa.Schema | None = None
 ) -> pa.RecordBatch:
     """Return records as Arrow columns: `line`, `key` and `value`, a dict's fields, or `value`.
 
@@ -53,7 +53,7 @@ def record_batch(
 
     if not isinstance(error := failure(len(records)), Exception):
         return error
-    # The shortest run of records that fails ends with the one to blame.
+    # Find the shortest prefix that fails. Its last record is the one to report.
     count = bisect_left(range(len(records)), True, 1, key=lambda n: type(failure(n)) is type(error))
     if isinstance(error := failure(count), _Mixed):
         raise _mixed(error.args[0], error.args[1], f"at {place(count - 1)}", usual is not None)
@@ -108,14 +108,16 @@ def _batch(records: list[Any], usual: pa.Schema) -> pa.RecordBatch:
     return pa.record_batch({n: _column(n, values, kinds.get(n)) for n, values in columns.items()})
 
 
-def _fields(dicts: list[Mapping[str, object]], first: Sequence[str] = ()) -> dict[str, list[Any]]:
+def _fields(
+    dicts: list[Mapping[str, object]], first: Sequence[str] = ()
+) -> dict[str, list[object]]:
     names = dict.fromkeys(chain(first, *dicts))
     if len(dicts) * len(names) > MOST_CELLS:
         raise ValueError(f"{len(dicts):,} records have {len(names):,} different fields")
     return {name: [item.get(name) for item in dicts] for name in names}
 
 
-def _column(name: str, values: list[Any], usual: pa.DataType | None) -> pa.Array:
+def _column(name: str, values: list[object], usual: pa.DataType | None) -> pa.Array:
     import pyarrow as pa
 
     _refuse_mixture((name,), values)
@@ -159,7 +161,7 @@ def _family(kind: type) -> str:
 
 
 def _leaves(path: Path, kind: pa.DataType) -> Iterator[tuple[Path, str]]:
-    """Name the type at each path, less how it is stored. Nulls go with any type."""
+    """Name the type at each path. Encodings such as "large" are left out, and so are nulls."""
     from pyarrow import types
 
     if types.is_dictionary(kind):

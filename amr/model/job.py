@@ -20,6 +20,7 @@ from amr.model.aggregators import Aggregator
 from amr.model.checks import explains_arguments, name_of
 from amr.model.errors import UsageError
 from amr.model.hooks import is_async, refuse_async
+from amr.model.settings.partitioner_names import Partition
 
 if TYPE_CHECKING:  # A script's spawner cannot start until this file has loaded.
     from amr.model.columns import Pairs
@@ -27,7 +28,6 @@ if TYPE_CHECKING:  # A script's spawner cannot start until this file has loaded.
 
 Emitted = Iterable[tuple[object, object]] | None
 Awaited = Awaitable[Emitted] | AsyncIterable[tuple[object, object]]
-Partition = str | Callable[[Any, int], int]
 ReduceFunction = Callable[[Any, Any], Emitted]
 
 

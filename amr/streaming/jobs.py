@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from amr.formats.storage.paths import Path, path_texts
 from amr.model.errors import UsageError
-from amr.model.job import BlockReducer, Job, Partition
+from amr.model.job import BlockReducer, Job
+from amr.model.settings.partitioner_names import Partition
 from amr.streaming.aggregate import Aggregate
 from amr.streaming.inputs import InputFormat
 from amr.streaming.process.script import Script

@@ -14,10 +14,10 @@ from amr.model.context import Context, Pulse, Scope
 from amr.model.errors import TaskError
 from amr.model.job import Job
 from amr.model.settings.options import Options
+from amr.model.settings.partitioner_names import SAMPLED
 from amr.model.stores import Sink, Source
 from amr.report.measurements import PartitionLoad
 from amr.schedule.tasks import Kind, Task
-from amr.tasks.shuffle.partitioner_names import SAMPLED
 
 _HOT_KEYS_KEPT = 2048
 _MOST_BLOCK_BYTES = 1 << 20

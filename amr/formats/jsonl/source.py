@@ -21,7 +21,7 @@ from amr.formats.text.blocks import Block, Span, read_blocks
 from amr.formats.text.limits import MOST_NESTING
 from amr.formats.text.line_ends import line_edges, with_line_feeds
 from amr.formats.text.source import LineSource
-from amr.formats.text.spelling import levels
+from amr.formats.values import levels
 from amr.model.batches import MOST_CELLS, record_batch
 from amr.model.context import set_aside
 from amr.model.errors import InputError, UsageError

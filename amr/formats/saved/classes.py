@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import cloudpickle
 
-from amr.formats.text.spelling import Unwritable
+from amr.formats.values import Unwritable
 from amr.records.pickling import class_from, definition_of, goes_by_name
 
 _SCRIPT = re.compile(r"__main__|__job_\d+__")

@@ -15,7 +15,7 @@ from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from amr.formats.text.spelling import Unwritable, bounded_levels, simplified
+from amr.formats.values import Unwritable, bounded_levels, simplified
 from amr.model.columns import Column
 
 if TYPE_CHECKING:

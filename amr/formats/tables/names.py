@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from amr.formats.tables.arrays import array_of
 from amr.formats.tables.stored import Buffers, Fields, Stored, column_in, objects_in
-from amr.formats.text.spelling import Unwritable
+from amr.formats.values import Unwritable
 from amr.model.columns import Column, as_list
 from amr.model.errors import UsageError
 

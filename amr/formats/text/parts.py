@@ -11,14 +11,8 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from amr.formats.tables.names import KEY_AND_VALUE, ColumnNames
-from amr.formats.text.spelling import (
-    Unwritable,
-    content,
-    holds_any,
-    joined,
-    json_texts,
-    plain_texts,
-)
+from amr.formats.text.spelling import content, holds_any, joined, json_texts, plain_texts
+from amr.formats.values import Unwritable
 from amr.model.columns import Pairs
 
 if TYPE_CHECKING:

@@ -2,42 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, time
 from enum import Enum
-from itertools import chain
 from operator import countOf
 from typing import TYPE_CHECKING, Any
 
 from amr.formats.text.limits import MOST_NESTING
+from amr.formats.values import CONTAINERS, Unwritable, bounded_levels, simplified
 from amr.model.columns import Column, as_list, fields_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Level = tuple[Sequence[Sequence[object]], Sequence[dict[object, object]]]
-"""The lists and the dicts at one depth of nesting."""
-
-_CONTAINERS = (list, tuple, dict)
 _NATIVE = frozenset({str, int})
 _SCALARS = (str, int, float, type(None))
 # A column is encoded as one JSON array, with this random text between its items to split it at.
 _FENCE = os.urandom(8).hex()
-
-
-class Unwritable(Exception):
-    """A format cannot hold a key or value. The message says which, and what to do instead."""
-
-    fits_as_columns = False
-    """Whether it is a tuple whose items could each have a column."""
-
-    def __init__(self, item: object, reason: str, fix: str) -> None:
-        import reprlib
-
-        super().__init__(f"{reprlib.repr(item)} {reason}.\n{fix}")
 
 
 def plain_texts(column: Column) -> pa.Array:
@@ -54,7 +37,7 @@ def plain_texts(column: Column) -> pa.Array:
         items = list(map(repr, items))
     elif kinds == {tuple} and (texts := _flat_tuples(items)) is not None:
         return texts
-    elif all(issubclass(kind, _CONTAINERS) for kind in kinds):
+    elif all(issubclass(kind, CONTAINERS) for kind in kinds):
         items = _lenient_json(items)
     elif not kinds <= {str, bytes, type(None)}:
         items = list(map(_plain, items))
@@ -125,47 +108,6 @@ def holds_any(texts: pa.Array, characters: bytes) -> bool:
     return any(map(bytes(content(texts)).__contains__, characters))
 
 
-def levels(items: Sequence[object]) -> Iterator[Level]:
-    """Yield the lists and the dicts at each depth of nesting."""
-    most_items = 4 * len(items)
-    kinds = set(map(type, items))
-    while any(issubclass(kind, _CONTAINERS) for kind in kinds):
-        lists, dicts = _those_of((list, tuple), items, kinds), _those_of((dict,), items, kinds)
-        if len(items) > most_items:
-            # A value that holds itself twice would double at every level.
-            lists = list({id(item): item for item in lists}.values())
-            dicts = list({id(item): item for item in dicts}.values())
-        yield lists, dicts
-        items = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
-        kinds = set(map(type, items))
-
-
-def _those_of(classes: tuple[type, ...], items: Sequence[Any], kinds: set[type]) -> Sequence[Any]:
-    """Return the items of some classes. Most levels have all or none, and need no loop."""
-    fitting = {kind for kind in kinds if issubclass(kind, classes)}
-    if fitting == kinds:
-        return items
-    return [item for item in items if type(item) in fitting] if fitting else []
-
-
-def simplified(item: Any) -> object:
-    """Return a set, dataclass, mapping or NumPy value as a plain one, and others as they are."""
-    if isinstance(item, set | frozenset):
-        if set(map(type, item)) in ({str}, {int}):
-            return sorted(item)
-        try:
-            return sorted(sorted(item, key=repr))
-        except TypeError:
-            return sorted(item, key=repr)
-    if dataclasses.is_dataclass(item) and not isinstance(item, type):
-        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-    if isinstance(item, Mapping) and not isinstance(item, dict):
-        return dict(item)
-    if type(item).__module__ == "numpy" and hasattr(item, "tolist"):
-        return item.astype(str).tolist() if item.dtype.kind in "Mm" else item.tolist()
-    return item
-
-
 def _dumps(
     items: Sequence[object], stand_in: Callable[[object], object], sort_keys: bool
 ) -> list[str]:
@@ -192,7 +134,7 @@ def _plain(item: object) -> str | bytes | None:
         return item
     if isinstance(item, bytearray):
         return bytes(item)
-    if isinstance(item, (*_CONTAINERS, bool)):
+    if isinstance(item, (*CONTAINERS, bool)):
         return _lenient_json([item])[0]
     if isinstance(item, date | time):
         return item.isoformat()
@@ -250,13 +192,3 @@ def _check_exact(items: Sequence[object]) -> None:
 
 def _odd_names(dicts: Sequence[dict[object, object]]) -> bool:
     return not all(issubclass(kind, str) for kind in set(map(type, set().union(*dicts))))
-
-
-def bounded_levels(items: Sequence[object], most: int) -> Iterator[Level]:
-    """Yield the `levels` of a column, and refuse it past `most`."""
-    # The record that holds a key and a value is one level itself.
-    for depth, (lists, dicts) in enumerate(levels(items), 2):
-        if depth > most:
-            reason = f"lies deeper than the limit of {most} levels"
-            raise Unwritable((lists or dicts)[0], reason, "Emit a flatter value.")
-        yield lists, dicts

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from amr.model.checks import check_choice, check_count, name_of, suggest
 from amr.model.errors import UsageError
-from amr.model.job import Partition
 from amr.model.settings.cluster import MOST_HOSTS, Cluster, Costs
 from amr.model.settings.cores import usable_cores
 from amr.model.settings.faults import Kill
 from amr.model.settings.network import Network, as_network, host_names
+from amr.model.settings.partitioner_names import Partition
 from amr.model.settings.units import parse_seconds, parse_size
 from amr.model.stores import Sink
 from amr.model.urls import shown

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import pyarrow as pa
 
 from amr.formats.tables.arrays import array_of, common_schema, widened
-from amr.formats.text.spelling import Unwritable
+from amr.formats.values import Unwritable
 from amr.model.columns import Column, Pairs, as_list
 from amr.model.copies import ATOMS
 from amr.model.errors import TaskError

@@ -14,13 +14,13 @@ from amr.model.checks import name_of
 from amr.model.columns import as_list
 from amr.model.errors import TaskError, UsageError
 from amr.model.settings.options import Options
+from amr.model.settings.partitioner_names import SAMPLED
 from amr.records.arrays import BINARY, Numbers, drop_first_byte
 from amr.records.batch import Batch
 from amr.records.keys import canonical as scalar
 from amr.records.keys.decoding import decode_keys, tags_of
 from amr.tasks.failures import blaming, short
 from amr.tasks.shuffle.hashing import java_hashes, key_hashes
-from amr.tasks.shuffle.partitioner_names import SAMPLED
 
 
 class Partitioner(ABC):

@@ -22,7 +22,7 @@ from amr.executors.processes.protocol.crash_note import CrashNote
 from amr.executors.processes.protocol.sockets import connect
 from amr.executors.processes.worker.inbox import Inbox
 from amr.executors.processes.worker.outbox import Outbox, WorkerCallbacks
-from amr.executors.processes.worker.warmth import warm_recorder
+from amr.executors.processes.worker.warm_up import warm_recorder
 from amr.model.context import Pulse
 from amr.model.errors import AmrError, UsageError, writing_to
 from amr.records.pickling import pack, receive, unpack

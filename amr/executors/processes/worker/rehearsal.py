@@ -24,7 +24,9 @@ def _words(line: str) -> Iterator[tuple[str, int]]:
         yield word, 1
 
 
-class _Nowhere(Sink):
+class Discard(Sink):
+    """Spells the keys as text, as a real sink would, and keeps nothing."""
+
     def write(self, part: str, attempt: int, pairs: Iterable[tuple[object, object]]) -> int:
         return len(plain_texts([key for key, _ in pairs]))
 
@@ -36,7 +38,7 @@ def rehearse() -> None:
     """Count the words of this file."""
     source, frames = text(__file__), list[bytes]()
     job = Job(map=_words, reduce=Sum())
-    stage = unpack(pack(Stage(job, source, _Nowhere(), Options(mappers=1, reducers=2), "")))
+    stage = unpack(pack(Stage(job, source, Discard(), Options(mappers=1, reducers=2), "")))
     runner = AttemptRunner(stage, 0, lambda _, __, frame: frames.append(frame))
     mapping = Order(0, (Try(Task(Kind.MAP, 0), 1),), True, source.plan(None, 1))
     pack(runner.run_order(unpack(pack(mapping))))

@@ -1,12 +1,16 @@
-"""The partitioners that users can name. The driver reads this, so it loads nothing heavy."""
+"""What `partition` may be. The partitioners themselves are in `tasks/shuffle/`."""
+
+from collections.abc import Callable
+from typing import Any
 
 from amr.model.checks import check_choice
-from amr.model.job import Partition
+
+Partition = str | Callable[[Any, int], int]
 
 FIXED = ("hash", "hadoop")
-"""`partition` has a class for each of these."""
+"""`tasks/shuffle/partition.py` has a class for each of these."""
 SAMPLED = ("range", "balanced", "spread")
-"""`sampling` plans each of these."""
+"""`tasks/shuffle/sampling.py` plans each of these."""
 
 
 def check_partition(partition: Partition | None) -> None:
