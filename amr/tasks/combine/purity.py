@@ -18,11 +18,12 @@ from contextlib import suppress
 from dataclasses import is_dataclass, replace
 from enum import Enum
 from functools import partial
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Self, TypeVar, cast
 
 import numpy as np
 
+from amr.caller.code_names import with_nested
 from amr.model.context import Context, Counter, context, counter
 from amr.model.copies import ATOMS, is_named_tuple
 from amr.model.job import Reducer
@@ -191,9 +192,7 @@ class _Copier:
         for cell, old in zip(cells, function.__closure__ or (), strict=True):
             cell.cell_contents = self.copy(old.cell_contents)
             reached.append(old.cell_contents)
-        codes = [code]
-        for inner in codes:
-            codes += [part for part in inner.co_consts if isinstance(part, CodeType)]
+        for inner in with_nested(code):
             if any(map(_REACHING_OUT.fullmatch, inner.co_names)):
                 raise _Unknown
             for step in dis.get_instructions(inner):
