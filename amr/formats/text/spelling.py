@@ -37,6 +37,8 @@ def plain_texts(column: Column) -> pa.Array:
         items = list(map(repr, items))
     elif kinds == {tuple} and (texts := _flat_tuples(items)) is not None:
         return texts
+    elif kinds <= {set, frozenset}:
+        items = _lenient_json(list(map(simplified, items)))
     elif all(issubclass(kind, CONTAINERS) for kind in kinds):
         items = _lenient_json(items)
     elif not kinds <= {str, bytes, type(None)}:
