@@ -33,7 +33,7 @@ class ProcessExecutor(Executor):
         self._serials = count()
 
     async def run_stage(self, stage: Stage, feed: Feed, watcher: Watcher) -> Outcome:
-        """Run every task. When this returns or raises, its workers have exited."""
+        """Run every task. When this returns or raises, none of its workers is still writing."""
         session, number = self._session, watcher.stage_number
         scratch, sockets = (f"{root}/s{number}" for root in (session.scratch, session.sockets))
         paths = StagePaths(scratch, sockets, f"{scratch}/stage")

@@ -102,22 +102,28 @@ class WorkerPool:
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
-        """Listen for workers. When the block ends, all of them have exited."""
+        """Listen for workers, and kill them when the block ends.
+
+        After a failure they may be writing, so their exits are awaited. Otherwise they are idle,
+        and the run goes on while they exit. The end of the session waits for them.
+        """
         loop = asyncio.get_running_loop()
         self._session.on_message = self._on_spawner_message
         with writing_to(os.path.dirname(self._control)):
             listener = listen(self._control)
         loop.add_reader(listener.fileno(), self._accept, listener)
         self._await_tick()
+        are_idle = False
         try:
             yield
+            are_idle = True
         finally:
             self._ticker.cancel()
             loop.remove_reader(listener.fileno())
             try:
                 for host in list(self.current):
                     self.stop(host)
-                if self._forked and not self._session.is_over:
+                if self._forked and not (are_idle or self._session.is_over):
                     self._all_exited = loop.create_future()
                     await to_the_end(self._all_exited)
             finally:
@@ -217,9 +223,9 @@ class WorkerPool:
 
     def _on_spawner_message(self, message: m.Message | None) -> None:
         match message:
-            case m.Forked(serial, pid):
+            case m.Forked(serial, pid) if serial in self._forked:
                 self._forked[serial].pid = pid
-            case m.Exited(serial):
+            case m.Exited(serial) if serial in self._forked:  # Or it is an earlier stage's.
                 process = self._forked.pop(serial)
                 if process.channel is not None:
                     process.channel.deliver()
