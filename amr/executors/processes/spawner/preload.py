@@ -40,6 +40,7 @@ def load_libraries(extras: Collection[str] = ()) -> None:
             importlib.import_module(module)
     for module in (
         "executors.processes.worker.main",
+        "formats.text.source",
         "formats.spool",
         "formats.files",
     ):

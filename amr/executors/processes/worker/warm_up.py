@@ -6,15 +6,14 @@ it touches, and fills caches. So the worker first runs a small job of amr's own,
 
 import importlib
 import time
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from amr.executors.processes.worker.rehearsal import Discard
+from amr.executors.processes.worker.rehearsal import Discard, Numbers
 from amr.model.aggregators import Sum
 from amr.model.context import Pulse
 from amr.model.job import Job
 from amr.model.settings.options import Options
-from amr.model.stores import Source, Split
+from amr.model.stores import Split
 from amr.schedule.tasks import Kind, Task, Try
 from amr.tasks.orders import Handover, Order
 from amr.tasks.recorder import Recorder
@@ -32,17 +31,9 @@ def warm_recorder(stage: Stage, folder: str, pulse: Pulse) -> Recorder:
     return recorder
 
 
-class _Words(Source):
-    def splits(self) -> Iterable[int]:
-        return ()
-
-    def read(self, split: int) -> Iterator[tuple[str, int]]:
-        return ((str(number % 1000), number) for number in range(split))
-
-
 def _rehearse(folder: str, pulse: Pulse) -> None:
     job = Job(map=lambda pair: [pair], reduce=Sum())
-    stage = Stage(job, _Words(), Discard(), Options(clock="virtual", reducers=2), folder)
+    stage = Stage(job, Numbers(), Discard(), Options(clock="virtual", reducers=2), folder)
     splits = [Split(5000)]
     with closing(Recorder(stage, folder, pulse, time.process_time)) as recorder:
         hold = Order(0, (Try(Task(Kind.MAP, 0), 1),), True, splits, handover=Handover.HOLD)
