@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from amr.engine.input.feed import Feed, open_input
+from amr.engine.input.tables import is_table
 from amr.engine.threads import block_on
 from amr.model.copies import copy_of
 from amr.model.job import Job
@@ -81,11 +82,13 @@ async def _take(given: object, job: Job, options: Options) -> tuple[list[Sample]
         options = replace(options, split_size=None, mappers=_MOST_SPLITS)
         feed = await open_input(given, job, options, scratch)
         has_more = False
+        # However small, a table is cut into up to eight splits for each of those mappers.
+        most_splits = 8 * _MOST_SPLITS + 1 if is_table(given) else _MOST_SPLITS
         if feed.later is not None:
             stack.push_async_callback(feed.later.aclose)
             async for split in feed.later:
                 feed.splits.append(split)
-                if has_more := len(feed.splits) >= _MOST_SPLITS:
+                if has_more := len(feed.splits) >= most_splits:
                     break
         read = partial(_read, feed, job)
         found = list(islice(chain.from_iterable(map(read, feed.splits)), MOST_RECORDS + 1))

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
@@ -173,6 +174,11 @@ def test_batches_keep_the_types_of_their_source(tmp_path):
     assert check_job(amr.Job(map_batches=columns, reduce=amr.Mean()), source).records == 4
     with pytest.raises(amr.CombinerError, match="'k': 'a', 'n': 12"):
         check_job(job_of(statistics.mean, map_batches=columns), source)
+
+
+def test_a_small_table_is_checked_whole():
+    checked = check_job(amr.Job(map=lambda row: [(row["n"] % 3, 1)]), pa.table({"n": range(600)}))
+    assert (checked.records, checked.is_whole_input) == (600, True)
 
 
 def test_an_endless_input_is_sampled():
