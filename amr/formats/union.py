@@ -19,6 +19,10 @@ class Union:
 
     inputs: Mapping[str, object]
 
+    def __repr__(self) -> str:
+        # An input may be a huge list, or a URL with a secret.
+        return f"union({', '.join(f'{name}=...' for name in self.inputs)})"
+
 
 def union(**inputs: object) -> Union:
     """Read several inputs at once, as `(name, record)`, for joins."""

@@ -1,5 +1,6 @@
 import pytest
 
+import amr
 from amr.model.urls import inside, scrubbed, shown
 
 
@@ -32,3 +33,7 @@ def test_a_message_loses_the_secrets_of_its_url_and_of_any_other():
 def test_a_name_goes_into_the_link_that_has_the_path():
     assert inside("out/", "a") == "out/a"
     assert inside("abfs://c@account/out?sig=1", "a") == "abfs://c@account/out/a?sig=1"
+
+
+def test_a_union_does_not_show_its_inputs():
+    assert repr(amr.union(users="http://TOKEN@127.0.0.1/a")) == "union(users=...)"
