@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _ADDRESSES = ("name", "filename", "url", "dsn", "host", "_name")
 """Attributes that tell one file or connection from another."""
+_DISPLAYS = ("rich", "tqdm", "logging")
+"""The settings of these libraries follow from the process's terminal, and change no answer."""
 _VARYING = re.compile(r"0x|\{")
 """An address in memory, or the order of a set, differs between processes."""
 _LAYOUT = ("__slots__", "__match_args__", "_fields")
@@ -143,11 +145,14 @@ def _settings(value: object) -> Iterator[str]:
 
     Those are a client's settings. Its other attributes change with use, and say nothing.
     """
+    if type(value).__module__.partition(".")[0] in _DISPLAYS:
+        return
+    held = getattr(value, "__dict__", {})
     made_by = (vars(base).get("__init__") for base in type(value).__mro__)
     for code in (one.__code__ for one in made_by if isinstance(one, FunctionType)):
         for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
-            with suppress(Exception):
-                yield f"{name}={_spelled(getattr(value, name))}"
+            with suppress(Exception):  # Not a property, which may ask the machine.
+                yield f"{name}={_spelled(held[name] if name in held else held[f'_{name}'])}"
 
 
 def _spelled(value: object, depth: int = 3) -> str:

@@ -348,6 +348,15 @@ def test_a_change_inside_what_cannot_travel_is_refused(engine, module, name, cha
     m.DB.close()
 
 
+def test_a_console_may_differ_with_the_terminal(engine, module):
+    m = module("""
+        import os, rich.console
+        CONSOLE = rich.console.Console(width=os.getpid())
+        def talk(): return CONSOLE.print(end="")
+    """)
+    assert answer(engine, m.talk) is None
+
+
 VERSION = """
 import amr
 from dataclasses import dataclass
