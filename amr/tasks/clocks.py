@@ -17,22 +17,22 @@ class Clocks:
     cpu_s: Callable[[], float] = time.process_time
 
     def __call__(self) -> Reading:
-        # Reading the CPU time often costs a thread its core. That wait must be on both clocks or
-        # on neither, or it would pass for a wait of the task's own.
-        cpu_s, queued_s = self.cpu_s(), _queued_s()
-        while True:
-            now_s = time.monotonic()
-            if queued_s == (queued_s := _queued_s()):
-                return Reading(now_s, cpu_s, self.blocked_s(), queued_s)
+        try:
+            descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        except OSError:  # Only Linux tells how long a thread has waited for a core.
+            return Reading(time.monotonic(), self.cpu_s(), self.blocked_s(), 0.0)
+        try:
+            # Reading the CPU time often costs a thread its core. That wait must be on both clocks
+            # or on neither, or it would pass for a wait of the task's own.
+            cpu_s, queued_s = self.cpu_s(), _queued_s(descriptor)
+            while True:
+                now_s = time.monotonic()
+                if queued_s == (queued_s := _queued_s(descriptor)):
+                    return Reading(now_s, cpu_s, self.blocked_s(), queued_s)
+        finally:
+            os.close(descriptor)
 
 
-def _queued_s() -> float:
-    """Return how long this thread has been ready to run but had no core. Only Linux tells."""
-    try:
-        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-    except OSError:
-        return 0.0
-    try:
-        return int(os.read(descriptor, 100).split()[1]) / 1e9
-    finally:
-        os.close(descriptor)
+def _queued_s(descriptor: int) -> float:
+    """Return how long this thread has been ready to run but had no core."""
+    return int(os.pread(descriptor, 100, 0).split()[1]) / 1e9
