@@ -22,6 +22,7 @@ from amr.model.errors import writing_to
 from amr.records.frames import FrameFile, unseal
 from amr.records.pickling import pack
 from amr.report.measurements import Reading, Span
+from amr.schedule.tasks import Kind
 from amr.tasks.clocks import Clocks
 from amr.tasks.failures import blaming
 from amr.tasks.orders import RUN_NUMBERS, Handover
@@ -30,12 +31,19 @@ from amr.tasks.runner import AttemptRunner
 from amr.tasks.stage import Stage
 
 _BUSY_CHILDREN_SHARE = 0.25
+_HEAP_PER_INPUT_BYTE = 30
+_HEAP_STEP_BYTES = 4 << 20
 
 
 class Recorder:
     """One worker's part in a stage. Close it when the stage ends."""
 
-    def __init__(self, stage: Stage, folder: str, pulse: Pulse, cpu_s: Callable[[], float]) -> None:
+    def __init__(
+        self, load: Callable[[], Stage], folder: str, pulse: Pulse, cpu_s: Callable[[], float]
+    ) -> None:
+        """`load` gives a fresh copy of the stage."""
+        self._load = load
+        self._pulse = pulse
         self._folder = folder
         with writing_to(folder):
             self._descriptor, self._path = tempfile.mkstemp(prefix="segments-", dir=folder)
@@ -44,9 +52,9 @@ class Recorder:
         self._left_out = Reading(0.0, 0.0)
         self._is_paused = False
         self._sent: list[tuple[int, int, int, int, bool, bool, float]] = []
-        self._runner = AttemptRunner(
-            stage, RUN_NUMBERS[0], self._send, self._clock, pulse, uncharged=self.uncharged
-        )
+        self._runner: AttemptRunner | None = None
+        self._is_reducer = False
+        self._touched_bytes = 0
 
     def close(self) -> None:
         """Close the file. It stays, for other workers to read."""
@@ -54,9 +62,11 @@ class Recorder:
 
     def run(self, request: Request) -> Recording:
         """Run one whole attempt."""
+        runner = self._runner_for(request)
+        self._touch_heap(request, runner.stage)
         order, children_s, began = request.order, _children_cpu_s(), self._clocks()
         self._sent, self._left_out = [], Reading(0.0, 0.0)
-        done = self._runner.run_order(order, lambda *_: _read(request.inputs))
+        done = runner.run_order(order, lambda *_: _read(request.inputs))
         assert done is not None
         is_cpu_only = _children_computed(_children_cpu_s() - children_s, began, self._clocks())
         task, closing = next(iter(done.spans.values()), None), done.closing
@@ -99,6 +109,32 @@ class Recorder:
         finally:
             self._left_out = Reading(*map(add, self._left_out, map(sub, self._clocks(), before)))
             self._is_paused = False
+
+    def _runner_for(self, request: Request) -> AttemptRunner:
+        """Reducers get a fresh copy of the job, so that they cannot see what a map has changed."""
+        is_reducer = any(one.task.kind in (Kind.MERGE, Kind.REDUCE) for one in request.order.tries)
+        if self._runner is None or is_reducer != self._is_reducer:
+            self._is_reducer = is_reducer
+            self._runner = AttemptRunner(
+                self._load(),
+                RUN_NUMBERS[0],
+                self._send,
+                self._clock,
+                self._pulse,
+                uncharged=self.uncharged,
+            )
+        return self._runner
+
+    def _touch_heap(self, request: Request, stage: Stage) -> None:
+        """Take the page faults of a task's memory beforehand. A worker's heap keeps those pages."""
+        input_bytes = sum(size for *_, size in request.inputs)
+        input_bytes += max((split.size_bytes for split in request.order.splits), default=0)
+        wanted_bytes = min(_HEAP_PER_INPUT_BYTE * input_bytes, stage.buffer_bytes)
+        if wanted_bytes > self._touched_bytes + _HEAP_STEP_BYTES:
+            self._touched_bytes = wanted_bytes
+            _ = [
+                np.ones(_HEAP_STEP_BYTES, np.uint8) for _ in range(wanted_bytes // _HEAP_STEP_BYTES)
+            ]
 
     def _clock(self) -> Reading:
         return Reading(*map(sub, self._clocks(), self._left_out))

@@ -57,8 +57,8 @@ async def run_virtual(virtual: VirtualStage, feed: Feed, pulse: Pulse, call: Cal
             tell(request)
         return recordings
 
-    stage = separate_copy(virtual.for_workers)
-    with closing(Recorder(stage, virtual.folder, pulse, time.thread_time)) as recorder:
+    load = partial(separate_copy, virtual.for_workers)
+    with closing(Recorder(load, virtual.folder, pulse, time.thread_time)) as recorder:
         return await virtual.run(feed, runs)
 
 

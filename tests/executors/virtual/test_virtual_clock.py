@@ -149,6 +149,14 @@ def test_an_import_in_a_task_is_not_charged(engine, tmp_path, monkeypatch):
     assert seconds["total"] < seconds["wall"] - 0.9
 
 
+def test_a_reducer_does_not_see_what_a_map_left_in_its_process(engine):
+    seen = []
+    job = amr.Job(map=lambda n: seen.append(n) or [(n, 1)], reduce=lambda k, _: [(k, len(seen))])
+    for runner in (engine, InlineEngine()):
+        result = runner.run_sync(job, range(100), cluster=amr.Cluster(3))
+        assert result.to_dict() == dict.fromkeys(range(100), 0)
+
+
 def test_the_time_follows_the_busiest_reducer():
     costs = amr.Costs(reduce_record="1ms")
     source = amr.zipf(20_000, keys=5000, exponent=1.2)

@@ -115,9 +115,13 @@ class _Worker:
         if stage.options.clock == "real":
             return self._over_sockets(stage, setup, note)
 
+        unused = [stage]
+
         @cache
         def recorder_for(folder: str) -> Recorder:
-            return warm_recorder(stage, folder, self._pulse)
+            return warm_recorder(
+                lambda: unused.pop() if unused else receive(shipped), folder, self._pulse
+            )
 
         def record(work: m.Work) -> Recording:
             folder, request = unpack(work.pickled)

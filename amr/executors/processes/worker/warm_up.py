@@ -6,6 +6,7 @@ it touches, and fills caches. So the worker first runs a small job of amr's own,
 
 import importlib
 import time
+from collections.abc import Callable
 from contextlib import closing
 
 from amr.executors.processes.worker.rehearsal import Discard, Numbers
@@ -21,10 +22,10 @@ from amr.tasks.recordings import Request
 from amr.tasks.stage import Stage
 
 
-def warm_recorder(stage: Stage, folder: str, pulse: Pulse) -> Recorder:
+def warm_recorder(load: Callable[[], Stage], folder: str, pulse: Pulse) -> Recorder:
     """Return a recorder for this process, which is then warm and does not charge for imports."""
     _rehearse(folder, pulse)
-    recorder = Recorder(stage, folder, pulse, time.process_time)
+    recorder = Recorder(load, folder, pulse, time.process_time)
     # Python calls this for every module that is not yet loaded, and has no public hook around it.
     machinery = vars(importlib._bootstrap)
     machinery["_find_and_load"] = recorder.uncharged()(machinery["_find_and_load"])
@@ -35,7 +36,7 @@ def _rehearse(folder: str, pulse: Pulse) -> None:
     job = Job(map=lambda pair: [pair], reduce=Sum())
     stage = Stage(job, Numbers(), Discard(), Options(clock="virtual", reducers=2), folder)
     splits = [Split(5000)]
-    with closing(Recorder(stage, folder, pulse, time.process_time)) as recorder:
+    with closing(Recorder(lambda: stage, folder, pulse, time.process_time)) as recorder:
         hold = Order(0, (Try(Task(Kind.MAP, 0), 1),), True, splits, handover=Handover.HOLD)
         held = recorder.run(Request(hold)).places()
         sent = recorder.run(Request(Order(0, (), True, splits, None, Handover.COMBINE), held * 2))
