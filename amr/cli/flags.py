@@ -161,7 +161,7 @@ def options_of(flags: object, vary: bool = False) -> dict[str, Any]:
     return options
 
 
-def _networks(rates: list[Any], shape: dict[str, list[Any]]) -> list[Network | None]:
+def _networks(rates: list[Any], shape: dict[str, list[object]]) -> list[Network | None]:
     if not any(rates):
         raise UsageError(f"--{min(shape)} needs a rate as well, as in --network 100Mbit/s.")
     if "rack" in shape:
@@ -174,7 +174,7 @@ def _networks(rates: list[Any], shape: dict[str, list[Any]]) -> list[Network | N
     )
 
 
-def _combinations(choices: dict[str, list[Any]]) -> list[dict[str, Any]]:
+def _combinations(choices: dict[str, list[object]]) -> list[dict[str, Any]]:
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 

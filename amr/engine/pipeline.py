@@ -31,7 +31,7 @@ from amr.tasks.stage import Stage, Step
 Plan = list[tuple[Job, Options]]
 
 
-def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Plan:
+def resolve(job: Job, defaults: Mapping[str, object], given: Mapping[str, object]) -> Plan:
     """Return each job of a chain with its options: its own, then the run's, then the engine's.
 
     The run's `output` is in the first job's options. Later jobs have only their own.
@@ -62,7 +62,7 @@ def resolve(job: Job, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> 
     return plan
 
 
-def _overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+def _overlaid(below: Mapping[str, object], above: Mapping[str, object]) -> dict[str, object]:
     """Return options laid over others. A cluster takes the place of `mappers` below it."""
     hidden = {"mappers"} if above.get("cluster") is not None else set()
     return {name: value for name, value in below.items() if name not in hidden} | dict(above)

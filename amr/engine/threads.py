@@ -22,7 +22,7 @@ from amr.model.hooks import wait_on_loop
 
 T = TypeVar("T")
 _LOOP_DESCRIPTORS = 12
-_Calls = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+_Calls = SimpleQueue[tuple[Future[Any], Callable[[], object]] | None]
 
 _callers_thread: ContextVar[_Calls | None] = ContextVar("amr caller", default=None)
 

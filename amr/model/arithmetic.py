@@ -93,7 +93,7 @@ def _widened_table(table: Any) -> Any:
     return table.cast(float) if table.dtype.is_float() else table
 
 
-def plus(a: Any, b: Any) -> Any:
+def plus(a: Any, b: Any) -> object:
     """Return the sum of two summands, and change neither."""
     if type(a) is type(b) and (type(a) is int or type(a) is float):
         return a + b
@@ -134,7 +134,7 @@ def _unbounded(integers: Any) -> Any:
     return integers if isinstance(integers, int) else integers.astype(object)
 
 
-def _has_wrapped(a: Any, b: Any, total: Any) -> bool:
+def _has_wrapped(a: object, b: object, total: object) -> bool:
     """Whether a sum of integer arrays overflowed: it then has the sign of neither term."""
     numpy = sys.modules.get("numpy")
     if numpy is None or not isinstance(total, numpy.ndarray) or total.dtype.kind != "i":

@@ -32,13 +32,15 @@ class Pairs:
         return zip(as_list(self.keys), as_list(self.values), strict=True)
 
 
-def fields_of(rows: Iterable[Iterable[object]], width: int) -> list[list[Any]]:
+def fields_of(rows: Iterable[Iterable[object]], width: int) -> list[list[object]]:
     """Return a column for each field of tuples of one width. This beats `zip` and `itemgetter`."""
     items: list[object] = reduce(iadd, rows, [])
     return [items[field::width] for field in range(width)]
 
 
-def rows_of(names: Sequence[str], columns: Iterable[list[Any]], count: int) -> list[dict[str, Any]]:
+def rows_of(
+    names: Sequence[str], columns: Iterable[list[object]], count: int
+) -> list[dict[str, object]]:
     """Return a dict for each row. Filling a column at a time beats `dict(zip(...))` per row."""
     rows = list(map(dict.copy, repeat(dict.fromkeys(names), count)))
     for name, column in zip(names, columns, strict=True):
@@ -46,7 +48,9 @@ def rows_of(names: Sequence[str], columns: Iterable[list[Any]], count: int) -> l
     return rows
 
 
-def assembled(kind: Any, names: Sequence[str], columns: list[list[Any]], count: int) -> list[Any]:
+def assembled(
+    kind: Any, names: Sequence[str], columns: list[list[object]], count: int
+) -> list[Any]:
     """Return tuples, named tuples, dicts or plain dataclasses from a column for each field."""
     if issubclass(kind, tuple):
         tuples = zip(*columns, strict=True) if columns else repeat((), count)
@@ -54,6 +58,6 @@ def assembled(kind: Any, names: Sequence[str], columns: list[list[Any]], count: 
     rows = rows_of(names, columns, count)
     if kind is dict:
         return rows
-    objects: list[Any] = list(map(object.__new__, repeat(kind, count)))
+    objects: list[object] = list(map(object.__new__, repeat(kind, count)))
     deque(map(object.__setattr__, objects, repeat("__dict__"), rows), maxlen=0)
     return objects

@@ -34,7 +34,7 @@ def bounds_of(sizes: Numbers) -> Numbers:
     return bounds
 
 
-def binary_from(lengths: Numbers, data: Any, kind: Any = BINARY) -> Array:
+def binary_from(lengths: Numbers, data: object, kind: object = BINARY) -> Array:
     """Return the byte strings, or the texts, with these lengths."""
     buffers = [None, pa.py_buffer(bounds_of(lengths)), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(lengths), buffers)

@@ -224,7 +224,7 @@ class _JobPickler(DriverPickler):
 
 
 class _InputPickler(DriverPickler):
-    def reducer_override(self, obj: object) -> Any:
+    def reducer_override(self, obj: object) -> object:
         if not isinstance(obj, _CODE):  # Records and splits come by the million.
             return NotImplemented
         reduced = super().reducer_override(obj)
@@ -233,7 +233,7 @@ class _InputPickler(DriverPickler):
         return _defined, _definition(obj)
 
 
-def _completed(kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+def _completed(kind: type, reduced: tuple[Any, ...]) -> tuple[object, ...]:
     """Add what cloudpickle drops: a class's full name and slots, an enum's aliases and fields."""
     if len(reduced) == 2:  # A built-in type without a name to import.
         return reduced
@@ -255,7 +255,7 @@ def _completed(kind: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
     return make, arguments, (set_state, state, fields), None, None, _fill_enum
 
 
-def _fill_enum(kind: type[Enum], filling: tuple[Any, Any, dict[str, dict[str, Any]]]) -> None:
+def _fill_enum(kind: type[Enum], filling: tuple[Any, object, dict[str, dict[str, object]]]) -> None:
     set_state, state, fields = filling
     set_state(kind, state)
     for name, own in fields.items():

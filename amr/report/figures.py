@@ -173,7 +173,7 @@ def _nest(counters: Mapping[tuple[str, str], float]) -> dict[str, dict[str, floa
     return groups
 
 
-def _sum_fields(rows: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
+def _sum_fields(rows: Iterable[Mapping[Any, object]]) -> dict[Any, Any]:
     """Add rows field by field. A field is None only if it is None in all of them."""
     totals: dict[Any, Any] = {}
     for row in rows:

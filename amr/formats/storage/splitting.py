@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from amr.formats.storage.input_file import InputFile, look_ahead
 from amr.formats.storage.listing import list_files
@@ -38,7 +38,7 @@ class BlockSource(Source):
         """Return the splits that one mapper would get."""
         return self.plan(None, 1)
 
-    def read(self, split: Split) -> Iterator[Any]:
+    def read(self, split: Split) -> Iterator[object]:
         """Yield the records of one of `splits()`."""
         return chain.from_iterable(chunk.records for chunk in self.chunks(split))
 

@@ -47,7 +47,7 @@ def options_with(given: dict[str, Any]) -> dict[str, Any]:
 def details_of(fs: "AbstractFileSystem", url: str) -> dict[str, Any]:
     """Return a file's size, which is 0 if the server does not say, and its version."""
     try:
-        details: dict[str, Any] = fs.info(url)
+        details: dict[str, object] = fs.info(url)
     except FileNotFoundError as error:  # fsspec raises this for any failure.
         if error.__cause__ is None or getattr(error.__cause__, "status", None) in (404, 410):
             raise

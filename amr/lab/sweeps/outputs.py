@@ -15,7 +15,7 @@ _TOLERANCE, _NARROW_TOLERANCE = 1e-7, 1e-3
 _NEAR_ZERO = 1e-9
 
 
-def first_difference(first: list[Pair], second: list[Pair]) -> tuple[int, Any] | None:
+def first_difference(first: list[Pair], second: list[Pair]) -> tuple[int, object] | None:
     """Return a pair that only one output has, after that output's index, or None."""
     if pack(first) == pack(second):  # The usual case, and many times as quick to tell.
         return None
@@ -23,7 +23,9 @@ def first_difference(first: list[Pair], second: list[Pair]) -> tuple[int, Any] |
     forms = [[frozen(pair) for pair in pairs] for pairs in outputs]
     ours, theirs = Counter(forms[0]), Counter(forms[1])
     # What is not exactly equal is sorted by its shape, which is all of it but its floats.
-    by_shape: defaultdict[Hashable, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+    by_shape: defaultdict[Hashable, tuple[list[object], list[object]]] = defaultdict(
+        lambda: ([], [])
+    )
     for side, surplus in enumerate((ours - theirs, theirs - ours)):
         for form in surplus.elements():
             floats: list[float] = []
@@ -35,7 +37,7 @@ def first_difference(first: list[Pair], second: list[Pair]) -> tuple[int, Any] |
     return None
 
 
-def _unmatched(ours: list[Any], theirs: list[Any]) -> tuple[int, Any] | None:
+def _unmatched(ours: list[Any], theirs: list[Any]) -> tuple[int, object] | None:
     """Pair off entries of one shape. Sorting puts an entry's match at or near the front."""
 
     def order(entry: Any) -> list[float]:

@@ -64,7 +64,7 @@ def coded(items: list[Any], kind: type) -> tuple[Coding, Array] | None:
     return None
 
 
-def decoded(coding: Coding, array: Array) -> list[Any]:
+def decoded(coding: Coding, array: Array) -> list[object]:
     """Undo `coded`."""
     kind = coding.kind
     if coding.dtype:

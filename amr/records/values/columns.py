@@ -170,7 +170,7 @@ class Values:
         """Return the values for a sink."""
         return self.arrays[0] if self.shape == NATIVE else self.to_list()
 
-    def to_list(self) -> list[Any]:
+    def to_list(self) -> list[object]:
         """Return fresh copies of the objects."""
         if isinstance(self.shape, Coding):
             return decoded(self.shape, self.arrays[0])
@@ -219,7 +219,7 @@ class Repeated(Values):
         return 8 * row
 
 
-def repeated(value: Any, count: int) -> list[Any] | Values:
+def repeated(value: object, count: int) -> list[object] | Values:
     """Return one unchanging value many times."""
     if type(value) is int and abs(value) < 2**63:
         return Repeated(value, count)
@@ -228,7 +228,7 @@ def repeated(value: Any, count: int) -> list[Any] | Values:
 
 def split_fields(
     items: list[Any], kind: type, most: int = _MOST_FIELDS
-) -> tuple[tuple[str, ...], list[list[Any]]] | None:
+) -> tuple[tuple[str, ...], list[list[object]]] | None:
     """Return the names and a column for each field, if all these items have the same fields."""
     names: tuple[Any, ...] = ()
     if kind is not tuple and not is_named_tuple(kind):

@@ -196,7 +196,7 @@ def _position(items: Iterator[object], keys: list[object]) -> tuple[int, int]:
 
 def _pairs_of(
     function: Callable[..., Any] | None, items: Iterator[object], *more: Iterable[object]
-) -> Iterator[Any]:
+) -> Iterator[object]:
     if function is None:
         return items
     calls = map if inspect.isgeneratorfunction(function) else _checked_calls
@@ -211,7 +211,7 @@ def _checked_calls(function: Callable[..., object], *columns: Iterable[object]) 
 
 
 def _gather(
-    all_pairs: Iterator[Any],
+    all_pairs: Iterator[object],
     snapshots: Snapshots,
     copies_keys: bool,
     keys: list[object],

@@ -44,12 +44,12 @@ def pairs_of(function: Any, key: object, values: Sequence[object]) -> list[tuple
     return _taken(task.reduce(key, values)) + _taken(task.cleanup())
 
 
-def combined(combiner: Any, key: object, values: Sequence[object]) -> list[object]:
+def combined(combiner: object, key: object, values: Sequence[object]) -> list[object]:
     """Return the values that a combiner makes of these."""
     return [value for _, value in pairs_of(combiner, key, values)]
 
 
-def known_fix(function: Any, key: object) -> str | None:
+def known_fix(function: object, key: object) -> str | None:
     """Return the fix, if the function answers as one of the usual mistakes does."""
     with suppress(*USER_FAILURES):
         (answer,) = combined(function, key, _PROBE)
