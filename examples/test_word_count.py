@@ -46,7 +46,7 @@ def test_the_shuffle_stays_within_its_budget(amr_engine, lines):
 
 
 def test_no_reducer_gets_much_more_than_its_share(amr_engine, lines):
-    result = amr_engine.run_sync(job, lines, reducers=4)
+    result = amr_engine.run_sync(job, lines, reducers=4, combine="node")
     assert result.report["skew"]["imbalance"] < 1.25
 
 

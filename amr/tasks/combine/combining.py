@@ -49,6 +49,8 @@ _PYTHON_S_PER_KEY = 700e-9
 _SAVED_S_PER_RECORD = 80e-9
 _COMPRESSED_SHARE = 0.25
 _TOO_FEW_TO_JUDGE = 2000
+_FEW = 20_000
+"""Combining so few takes milliseconds, so the chance size of a mapper's share should not decide."""
 _LEAST_REMOVED_SHARE = 0.02
 
 
@@ -70,8 +72,13 @@ class Combining(ABC):
         """Whether to combine these groups, if they will next cross a link of this rate."""
         options, records = self._stage.options, len(groups.values)
         # On the virtual clock the driver has the last word, and sees all splits at once.
-        if options.combine != "auto" or (records < _TOO_FEW_TO_JUDGE and options.clock == "real"):
+        if options.combine != "auto":
             return True
+        if options.clock == "real" and records < _FEW:
+            if 10 * len(groups) <= records:
+                return True
+            if records < _TOO_FEW_TO_JUDGE:
+                return records < 100 or len(groups) < records
         saved_s = _SAVED_S_PER_RECORD
         if bytes_per_s is not None:
             record_bytes = groups.values.bytes_before(records) / records
