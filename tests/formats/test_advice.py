@@ -7,7 +7,6 @@ import subprocess
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -98,7 +97,15 @@ def test_times_finer_than_a_microsecond(tmp_path):
     assert str(pc.floor_temporal(column, unit="microsecond")[0].as_py()) == "00:00:01"
 
 
+def test_a_duration_finer_than_parquet_holds(tmp_path):
+    pd = pytest.importorskip("pandas")
+    with pytest.raises(amr.OutputError, match="integers of nanoseconds"):
+        written(tmp_path / "out", "parquet", [("k", pd.Timedelta(1))])
+    assert written(tmp_path / "out", "parquet", [("k", 1)])[0]["value"] == 1
+
+
 def test_pandas_missing_time_is_a_key(engine):
+    pd = pytest.importorskip("pandas")
     job = amr.Job(map=lambda at: [(at, 1)], reduce=amr.Sum())
     assert engine.run_sync(job, [pd.NaT, pd.NaT]).pairs == [(pd.NaT, 2)]
 
@@ -165,7 +172,6 @@ def test_a_column_for_each_item_of_a_key(tmp_path):
         ("csv", object(), "Emit text", "thing", "thing"),
         ("jsonl", HOUR, "emit it as text", str(HOUR), str(HOUR)),
         ("parquet", [1, "a"], "emit them as text", ["1", "a"], ["1", "a"]),
-        ("parquet", pd.Timedelta(1), "integers of nanoseconds", 1, 1),
     ],
 )
 def test_emitting_a_value_in_the_form_that_a_writer_names(

@@ -225,7 +225,7 @@ def _group_batches(
 ) -> Iterator[pa.RecordBatch]:
     rows = _rows_at_once(stored, file, index, names)
     for batch in file.iter_batches(rows, [index], names, use_threads=False):
-        step = -(-len(batch) // max(round(batch.nbytes / BLOCK_BYTES), 1))
+        step = -(-len(batch) // max(round(batch.get_total_buffer_size() / BLOCK_BYTES), 1))
         yield from (batch[start : start + step] for start in range(0, len(batch), step))
 
 

@@ -53,7 +53,9 @@ def blocks_of(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     import pyarrow as pa
 
     schema = pa.schema(map(_plain_field, batch.schema), batch.schema.metadata)
-    step = min(max(len(batch) * BLOCK_BYTES // max(batch.nbytes, 1), 1), _MOST_BLOCK_ROWS)
+    # Before version 24, Arrow has no `nbytes` for views.
+    size_bytes = batch.nbytes if schema == batch.schema else batch.get_total_buffer_size()
+    step = min(max(len(batch) * BLOCK_BYTES // max(size_bytes, 1), 1), _MOST_BLOCK_ROWS)
     for start in range(0, len(batch), step):
         block = batch.slice(start, step)
         if schema != batch.schema:

@@ -85,7 +85,7 @@ def test_views_and_dictionaries_do_not_travel_whole_with_each_block(engine):
     table = pa.table({"k": texts.cast(pa.string_view()), "v": texts.dictionary_encode()})
     job = amr.Job(map_batches=lambda b: (pc.utf8_upper(b["k"]), b["v"]))
     result = engine.run_sync(job, table, reducers=0)
-    assert result.counters["input_bytes"] < 1.5 * table.nbytes
+    assert result.counters["input_bytes"] < 1.5 * table.get_total_buffer_size()
     assert result.pairs == [(text, text) for text in texts.to_pylist()]
 
 
