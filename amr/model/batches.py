@@ -34,6 +34,10 @@ class _Mixed(Exception):
     """A column holds several types. The arguments are its `Path` and their names."""
 
 
+class _TooWide(ValueError):
+    """The records together have too many fields. No single one is to blame."""
+
+
 def record_batch(
     records: list[object], place: Place, usual: pa.Schema | None = None
 ) -> pa.RecordBatch:
@@ -53,6 +57,8 @@ def record_batch(
 
     if not isinstance(error := failure(len(records)), Exception):
         return error
+    if isinstance(error, _TooWide):
+        raise InputError(f"The batch from {place(0)} is too wide: {error}.\n{_USE_MAP}")
     # Find the shortest prefix that fails. Its last record is the one to report.
     count = bisect_left(range(len(records)), True, 1, key=lambda n: type(failure(n)) is type(error))
     if isinstance(error := failure(count), _Mixed):
@@ -113,7 +119,7 @@ def _fields(
 ) -> dict[str, list[object]]:
     names = dict.fromkeys(chain(first, *dicts))
     if len(dicts) * len(names) > MOST_CELLS:
-        raise ValueError(f"{len(dicts):,} records have {len(names):,} different fields")
+        raise _TooWide(f"{len(dicts):,} records have {len(names):,} different fields")
     return {name: [item.get(name) for item in dicts] for name in names}
 
 
