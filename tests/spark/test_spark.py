@@ -23,6 +23,7 @@ import psutil
 import pytest
 
 import amr
+from amr.schedule.tasks import Kind, Task
 from amr.spark import SparkEngine, jobs
 from amr.spark.engine import _check_flows
 from amr.spark.records import Account
@@ -397,7 +398,7 @@ def test_something_else_than_a_session_is_refused():
 
 
 def test_a_task_that_differs_on_its_second_run_is_caught():
-    flow = ("map-0", "reduce-1")
+    flow = (Task(Kind.MAP, 0), Task(Kind.REDUCE, 1))
     sender = Account(sent={flow: 7}, loaded={"part-r-00000": 3})
     _check_flows([sender, Account(received={flow: 7})], {"part-r-00000": 3})
     with pytest.raises(amr.WorkerLost, match="map-0 again"):

@@ -57,7 +57,9 @@ def test_a_shuffle_that_outgrows_the_driver_keeps_its_order(engine, patient):
     assert len({pid for _, pid in result.to_dict().values()}) == 3
 
 
-def test_a_reducer_that_dies_in_a_mappers_process_is_replaced(engine, patient):
+def test_a_reducer_that_dies_in_a_mappers_process_is_replaced(engine, monkeypatch):
+    monkeypatch.setattr(small_stage, "_LONGEST_WAIT_S", 0.5)  # Each retry waits this out.
+
     def total(key, values):
         if amr.context().attempt == 1:
             os.kill(os.getpid(), signal.SIGKILL)

@@ -64,7 +64,7 @@ def test_a_container_is_pickled_once_on_its_way_to_the_shuffle(monkeypatch):
     [
         (None, {"n": 1, "tags": ["a"]}, True),
         (amr.Fields(n=amr.Sum()), {"n": 1, "tags": ["a"]}, False),
-        (amr.Sum(), np.ones(3), True),
+        (amr.Sum(), np.ones(3), False),
         (None, {"n": 1, "name": "a"}, False),
         (None, (1, 2**70), False),
     ],

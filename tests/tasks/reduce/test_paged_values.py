@@ -21,7 +21,7 @@ class Row:
 
 @pytest.fixture
 def paged(monkeypatch, tmp_path):
-    monkeypatch.setattr(paged_values, "_SETTLE_PAST_BYTES", 100)
+    monkeypatch.setattr(paged_values, "_RELEASE_PAST_BYTES", 100)
 
     def make(values, page=25):
         pages = Pages(str(tmp_path))
