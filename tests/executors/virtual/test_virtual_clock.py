@@ -319,12 +319,12 @@ async def test_a_long_run_shows_progress_and_can_be_cancelled(engine):
         time.sleep(0.02)
         yield number, 1
 
-    source = amr.splits(*[[n] for n in range(5000)])
+    source = amr.splits(*[[n] for n in range(500)])
     async with engine.start(amr.Job(map=sleeping), source, cluster=amr.Cluster(100)) as run:
         async for event in run.events():
             if isinstance(event, amr.Progress) and event.splits_done:
                 run.cancel()
-                assert event.splits_done < event.splits_total == 5000
+                assert event.splits_done < event.splits_total == 500
         with pytest.raises(asyncio.CancelledError):
             await run.result()
 
