@@ -77,3 +77,14 @@ def test_a_task_may_have_a_pool_of_processes(any_engine):
             return list(pool.map(square, [2, 3]))
 
     assert answer(any_engine, squares) == [4, 9]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the umask")
+def test_parts_have_the_callers_umask_on_a_warm_engine(any_engine, tmp_path):
+    any_engine.run_sync(amr.Job(), [(1, 2)])
+    before = os.umask(0o077)
+    try:
+        any_engine.run_sync(amr.Job(), [(1, 2)], output=tmp_path / "out")
+    finally:
+        os.umask(before)
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "out").iterdir()} == {0o600}

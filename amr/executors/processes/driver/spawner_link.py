@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from amr.engine.threads import in_thread, to_the_end
 from amr.executors.processes.protocol import messages as m
@@ -85,7 +85,8 @@ class Session:
             path, folder = [os.path.abspath(entry) for entry in sys.path], os.getcwd()
         except FileNotFoundError:
             raise UsageError("The working folder has been removed: change to another.") from None
-        self.send(m.Surroundings(path, folder, dict(os.environ), list(map(str, sys.argv))))
+        argv = list(map(str, sys.argv))
+        self.send(m.Surroundings(path, folder, dict(os.environ), argv, _umask()))
 
     async def close(self) -> None:
         """Return when the run's workers and folders are gone."""
@@ -120,3 +121,10 @@ class Session:
                 self._interrupt()
         if self.on_message is not None:
             self.on_message(message)
+
+
+def _umask() -> int | None:
+    """Return the umask, on Linux. `os.umask` would change it for a moment, under every thread."""
+    with suppress(OSError), open("/proc/self/status", "rb") as status:
+        return next((int(line[6:], 8) for line in status if line.startswith(b"Umask:")), None)
+    return None

@@ -16,6 +16,7 @@ class Surroundings(NamedTuple):
     cwd: str
     environ: dict[str, str]
     argv: list[str]
+    umask: int | None = None
 
 
 class Fork(NamedTuple):

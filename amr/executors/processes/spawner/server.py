@@ -135,7 +135,7 @@ class _Spawner:
     def _fork(self, run: _Run, order: m.Fork) -> None:
         surroundings = run.surroundings
         assert surroundings is not None
-        self._adopt(surroundings.environ)
+        self._adopt(surroundings)
         try:
             pid = self._use_spare(surroundings, order) or os.fork()
         except OSError as error:
@@ -167,7 +167,7 @@ class _Spawner:
             ours.close()
             rehearse()
             surroundings, order = _await_order(theirs)
-            self._adopt(surroundings.environ)
+            self._adopt(surroundings)
             return surroundings, order
 
         self._spares_wanted -= 1
@@ -178,8 +178,11 @@ class _Spawner:
                     self._become_worker(rehearse_and_wait)
                 self._spares.append(_Spare(pid, Channel(ours)))
 
-    def _adopt(self, environ: dict[str, str]) -> None:
+    def _adopt(self, surroundings: m.Surroundings) -> None:
         """Set the environment here, since each worker would copy two hundred pages to do it."""
+        environ = surroundings.environ
+        if surroundings.umask is not None:
+            os.umask(surroundings.umask)
         if environ != self._environ:
             self._environ = environ
             os.environ.clear()
