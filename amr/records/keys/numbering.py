@@ -67,11 +67,16 @@ class KeyTable:
         self.count = 0
 
     @staticmethod
-    def fitting(sample: Array, most_keys: int) -> "KeyTable | None":
+    def fitting(sample: Array, most_keys: int = 1 << _MOST_SLOT_BITS) -> "KeyTable | None":
         """Return a table for keys like these, or None if they are too long."""
         lengths = np.sort(np.diff(offsets_of(sample)))
         words = lengths[len(lengths) * 9 // 10] // 8
         return KeyTable(most_keys, _WIDTHS[words]) if words < len(_WIDTHS) else None
+
+    @property
+    def size_bytes(self) -> int:
+        """The memory in use, apart from that of `distinct`."""
+        return self._slots.nbytes + self._words[: self.count].nbytes
 
     def distinct(self) -> Array:
         """Return the keys, in the order of their numbers."""

@@ -28,7 +28,7 @@ Taken = list[object] | Values | Pickles
 
 BLOCK_BYTES = 1 << 21
 SHORT_TEXT = 256
-STRIDE = 64
+STRIDE = 192
 """Keys are weighed together, after about so many."""
 _TEXTS = frozenset({str, bytes})
 _SCALARS = ATOMS - _TEXTS

@@ -1,6 +1,7 @@
 """Holds a map attempt's output within `memory`: raw pairs, and tables of combined ones.
 
-`flushing` says when to act, and the stage's `Combining` says whether combining pays.
+`flushing` says when to act, and the stage's `Combining` says whether combining pays. Where a
+kernel combines keys that repeat, a `RunningTable` takes most pairs before they get here.
 """
 
 from amr.model.context import Pulse
@@ -9,6 +10,7 @@ from amr.records.grouping import Groups, group, hashed, sort
 from amr.tasks.combine.combining import Combining, combining_for
 from amr.tasks.map.flushing import FlushPolicy, Held
 from amr.tasks.map.holding import HeldOutput
+from amr.tasks.map.running_table import RunningTable
 from amr.tasks.shuffle.output import ShuffleOutput
 from amr.tasks.stage import Stage, Tally
 
@@ -30,6 +32,7 @@ class MapBuffer:
             has_kernel=bool(self._combining and self._combining.has_kernel),
             ships_early=stage.options.combine == "auto" and self._bytes_per_s is not None,
         )
+        self._running: RunningTable | None = None
         self._raw: list[Batch] = []
         self._tables: list[Batch] = []
         self._held = Held()
@@ -38,10 +41,15 @@ class MapBuffer:
 
     def add(self, batch: Batch) -> None:
         """Take some pairs."""
-        self._raw.append(batch)
-        self._held = self._held._replace(raw_bytes=self._held.raw_bytes + batch.size_bytes)
-        if self._policy.groups(self._held):
-            self._group_raw()
+        running = self._running
+        self._hold(running.add(batch) if running else [batch])
+        if running and running.is_spent:
+            self._retire_running()
+        beside_bytes = self._running.size_bytes if self._running else 0
+        if self._policy.groups(
+            self._held._replace(table_bytes=self._held.table_bytes + beside_bytes)
+        ):
+            self._group_raw(may_start_running=True)
             self._make_room()
 
     def add_table(self, table: Batch) -> None:
@@ -60,9 +68,23 @@ class MapBuffer:
 
     def flush(self) -> None:
         """Ship everything."""
+        self._retire_running()
         self._group_raw()
         self._merge_tables()
         self._ship_tables()
+
+    def _hold(self, batches: list[Batch]) -> None:
+        self._raw += batches
+        size_bytes = sum(batch.size_bytes for batch in batches)
+        self._held = self._held._replace(raw_bytes=self._held.raw_bytes + size_bytes)
+
+    def _retire_running(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            self._hold(running.fold())
+            if running.table is not None:
+                self._counters["combine_input_records"] += int(running.table.row_weights.sum())
+                self.add_table(running.table)
 
     def _make_room(self) -> None:
         if self._policy.merges(self._held):
@@ -70,7 +92,7 @@ class MapBuffer:
             if self._policy.ships(self._held, merged=True):
                 self._ship_tables()
 
-    def _group_raw(self) -> None:
+    def _group_raw(self, may_start_running: bool = False) -> None:
         if not self._raw:
             return
         self._pulse.beats += 1
@@ -79,6 +101,9 @@ class MapBuffer:
         groups = group(self._raw)
         if self._combining and self._combining.pays(groups, self._bytes_per_s):
             self._counters["combine_input_records"] += len(groups.values)
+            # Only a first window tells of all the keys. Later ones may be what was handed back.
+            if may_start_running and not self._tables and self._running is None:
+                self._running = RunningTable.after(groups, self._stage)
             size_bytes = self._combine(self._combining, groups)
         else:
             batch = groups.in_order()

@@ -17,7 +17,7 @@ _ONE_THREAD = {
 _FEW_PAGE_FAULTS = {
     # Arrow and NumPy share one heap and keep what they free: fresh pages for every column are slow.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456",
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824",
 }
 
 
@@ -51,7 +51,6 @@ def load_libraries(extras: Collection[str] = ()) -> None:
     # Tasks make many short-lived tuples and dicts, and few cycles.
     gc.set_threshold(50_000, 10, 10)
     _warm_up()
-    _start_heap_in_huge_pages()
 
 
 def _warm_up() -> None:
@@ -65,18 +64,6 @@ def _warm_up() -> None:
     rehearse()
     batch = group([Batch.of([1, (2, "c")] * 10, Values.of([1] * 20))]).in_order()
     decode_batch(encode_batch(batch, 1)).groups()
-
-
-def _start_heap_in_huge_pages() -> None:
-    """Have the first 90 MiB of each worker's heap, and no more, in huge pages.
-
-    They save page faults, but make resident what a library has only reserved, as Arrow does for
-    each column of a CSV. NumPy asks for them under a large array, and the heap keeps that room.
-    """
-    import numpy as np
-
-    with suppress(MemoryError):
-        _ = [np.empty(30 << 20, np.uint8) for _ in range(3)]
 
 
 def _sorts_slowly_with_avx512() -> bool:

@@ -20,6 +20,7 @@ from amr.executors.processes.protocol import messages as m
 from amr.executors.processes.protocol.channel import LoopChannel
 from amr.executors.processes.protocol.crash_note import CrashNote
 from amr.executors.processes.protocol.sockets import connect
+from amr.executors.processes.worker.huge_pages import reserve_huge_pages
 from amr.executors.processes.worker.inbox import Inbox
 from amr.executors.processes.worker.outbox import Outbox, WorkerCallbacks
 from amr.executors.processes.worker.warm_up import warm_recorder
@@ -112,6 +113,7 @@ class _Worker:
                 "What the job uses must be importable, or be defined in the script itself."
             ) from None
 
+        reserve_huge_pages(stage.options.memory_bytes)
         if stage.options.clock == "real":
             return self._over_sockets(stage, setup, note)
 
