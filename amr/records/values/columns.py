@@ -8,7 +8,9 @@ pickles.
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -25,6 +27,7 @@ from amr.records.arrays import BINARY, TEXT, Array, Numbers, offsets_of, take
 from amr.records.pickling import pack, unpack
 from amr.records.values.codings import Coding, coded, decoded
 
+_STRUCT_CODES: dict[type, str] = {int: "q", float: "d"}
 NATIVE_TYPES = {
     int: pa.int64(),
     float: pa.float64(),
@@ -55,6 +58,9 @@ def native_array(items: list[Any], kind: type) -> Array | None:
     """Return items of exactly this type, or None, as an array, if Arrow can hold them."""
     if kind not in NATIVE_TYPES:
         return None
+    if code := _STRUCT_CODES.get(kind):  # It takes half of Arrow's time.
+        with suppress(struct.error):  # A None, or an integer that is too large.
+            return pa.array(np.frombuffer(struct.pack(f"{len(items)}{code}", *items), f"={code}"))
     try:
         return pa.array(items, NATIVE_TYPES[kind])
     except (OverflowError, UnicodeEncodeError):

@@ -59,13 +59,15 @@ class Emitter:
         """Yield the pairs of `function(item, *more)` for each item; with None, items are pairs."""
         stage: Stage | None = scope.stage if (scope := current_scope()) else None
         start, others = 0, list(map(iter, more))
-        while todo := items[start:]:
+        may_hold_back = stage is not None and feeds_user_code(stage, self._phase)
+        while start < len(items):
+            todo = items[start:] if may_hold_back else items
             cursor = iter(todo)
             fill = self._filler(stage, function, cursor, others)
             blocks = self._blocks(fill, cursor)
             try:
                 for block in blocks:
-                    if stage and feeds_user_code(stage, self._phase) and is_inside_with(fill):
+                    if stage and may_hold_back and is_inside_with(fill):
                         del todo[len(todo) - length_hint(cursor) :]  # Stop after this item.
                         yield from held_back(chain([block], blocks), stage.scratch)
                     else:
