@@ -58,7 +58,7 @@ def test_node_combines_across_splits_and_task_does_not(engine):
 
 def test_auto_weighs_the_link(engine):
     job, records = amr.Job(combiner=add, reduce=add), [(n // 2, 1) for n in range(20_000)]
-    fast, slow = (engine.run_sync(job, records, network=rate) for rate in (None, "8Mbit/s"))
+    fast, slow = (engine.run_sync(job, records, mappers=1, network=r) for r in (None, "8Mbit/s"))
     assert (fast.counters["shuffle_records"], slow.counters["shuffle_records"]) == (20_000, 10_000)
 
 

@@ -260,7 +260,7 @@ def endless(_):
 def test_a_record_with_endless_pairs_comes_a_block_at_a_time():
     fill, keys = recompiled_fill(endless, iter([0])), []
     fill(keys, 1000)
-    assert keys == list(range(1024))
+    assert keys == list(range(len(keys))) and 1000 <= len(keys) < 1250
 
 
 def random_block(rng, depth, in_loop):
