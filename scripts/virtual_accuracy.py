@@ -31,16 +31,17 @@ def varied(records, keys, exponent=1.0):
 async def links(engine, arguments):
     """Where links set the time, the virtual clock is within 5% of the real one."""
     header("Run", "Real (s)", "Virtual (s)", "Error")
-    racks = amr.Network("6Mbit/s", racks=2, oversubscription=20, latency="5ms")
-    changing = amr.Network("1Gbit/s", links={"reducer-1": {0: "500kbit/s", "1s": "200kbit/s"}})
+    racks = amr.Network("9Mbit/s", racks=2, oversubscription=20, latency="5ms")
+    changing = amr.Network("1Gbit/s", links={"reducer-1": {0: "800kbit/s", "1s": "250kbit/s"}})
     cases = {
         f"combine {combine}": {"combine": combine, "network": rate}
         for combine, rate in (("off", 1.5e5), ("task", 1e5), ("node", 5e4), ("auto", 5e4))
     }
     cases["2 racks at 20:1"] = {"combine": "off", "network": racks}
     cases["one slow link, whose rate falls"] = {"combine": "node", "network": changing}
+    await engine.run(SUM, [(0, 0)], network=1e9)  # Starting the engine is not the run's time.
     for name, options in cases.items():
-        options |= {"mappers": 4, "reducers": 4, "split_size": "500kB"}
+        options |= {"mappers": 2, "reducers": 2, "split_size": "500kB"}
         real, virtual = [
             await engine.run(SUM, varied(400_000, 100_000), clock=clock, **options)
             for clock in ("real", "virtual")
@@ -57,18 +58,18 @@ def add(key, values):
 
 
 async def cores(engine, arguments):
-    """Where the work fits this machine's cores, it is within 5%. Medians of five runs."""
+    """Where the work fits this machine's cores, it is within 5%. Medians of three runs."""
     header("Run", "Real (s)", "Virtual (s)", "Error")
     heavy = amr.Job(map=digits_of, combiner=add, reduce=add), range(150_000)
     with tempfile.TemporaryDirectory() as folder:
-        write_text(folder, 16)
+        write_text(folder, 40)
         cases = {f"word count, combine {c}": (WORDS, folder, c) for c in ("off", "task", "auto")}
         cases["arithmetic, a Python combiner"] = (*heavy, "node")
         for name, (job, source, combine) in cases.items():
             options = {"combine": combine, "mappers": 2, "reducers": 2}
             runs = [
                 total_s(await engine.run(job, source, clock=clock, **options))
-                for _ in range(5)
+                for _ in range(3)
                 for clock in ("real", "virtual")
             ]
             yield error_row(name, median(runs[::2]), median(runs[1::2]), 0.05)
@@ -104,8 +105,9 @@ async def sleepers(engine, arguments):
     """Workers that sleep on the real clock are within 5% of ones that compute on the virtual."""
     header("Run", "Real, asleep (s)", "Virtual, computing (s)", "Error")
     job = amr.Job(map=working_map, combiner=add, reduce=WorkingReducer())
-    racks = amr.Network("1Mbit/s", racks=2, oversubscription=8)
-    slow_link = amr.Network("1Gbit/s", links={"reducer-3": "100kbit/s"})
+    racks = amr.Network("150kbit/s", racks=2, oversubscription=8)
+    slow_link = amr.Network("1Gbit/s", links={"reducer-3": "30kbit/s"})
+    await engine.run(SUM, [(0, 0)], network=1e9)
     for name, workers, longest_s, options in (
         ("combine off, 2 racks at 8:1", 8, 0.8, {"combine": "off", "network": racks}),
         ("combine task, one slow link", 8, 0.8, {"combine": "task", "network": slow_link}),

@@ -1,6 +1,7 @@
 """The part of an engine that runs one resolved stage."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from os import PathLike
@@ -51,6 +52,7 @@ class Outcome:
     lost_workers: list[LostWorker] = field(default_factory=list)
     split_bytes: list[int] = field(default_factory=list)
     sample_s: float = 0.0
+    system_s: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     links: Mapping[str, "LinkUse"] = field(default_factory=dict)
     total_s: float = 0.0
     combined_by: str | None = None
@@ -96,6 +98,7 @@ class Outcome:
             combined_by=self.combined_by or (options.combine if stage.combines else "off"),
             split_bytes=self.split_bytes,
             sample_s=self.sample_s,
+            system_s=self.system_s,
             wall_s=wall_s,
             links=self.links,
         )

@@ -97,6 +97,7 @@ class Journal:
 
     def _commit(self, commit: e.Commit, done: Done) -> None:
         self.outcome.commit(done.tally, self._options)
+        self.outcome.system_s[commit.host] += done.system_s
         spans = {one: self._shifted(done.spans[one]) for one in commit.tries}
         last = max(spans, key=lambda one: spans[one].end_s)
         for one, span in spans.items():

@@ -105,6 +105,8 @@ def group(parts: list[Batch]) -> Groups:
 def _repeats_often(pieces: list[Array]) -> bool:
     keys = pa.chunked_array(pieces)
     head = keys[: min(_PROBE_ROWS, 2 + _PROBE_BYTES * len(keys) // max(1, keys.nbytes))]
+    if len(head) == len(keys):  # To find out would take as long as to hash them.
+        return True
     if len(pc.unique(head)) <= _HASH_BELOW_DISTINCT_SHARE * len(head):
         return True
     if len(keys) < _LEAST_REPEATS * _PROBE_ROWS:

@@ -173,6 +173,8 @@ class Measurements:
     split_bytes: list[int] = field(default_factory=list)
     sample_s: float = 0.0
     """What planning the partitioner took, with a core to itself."""
+    system_s: Mapping[int, float] = field(default_factory=dict)
+    """Each host's CPU time in the kernel, on the real clock."""
     wall_s: float = 0.0
     links: Mapping[str, "LinkUse"] = field(default_factory=dict)
     """What each link of an emulated network carried. Its times count from the run's start."""

@@ -10,6 +10,8 @@ from amr.report.measurements import AttemptRecord, Measurements, Span
 from amr.report.shape import Fields
 from amr.schedule.tasks import Kind
 
+_MOST_COLD_S = 0.15
+"""So much of a real worker's time in the kernel is taken for its first page faults."""
 _WITH_SET_UP = Mapper | Reducer | BlockMapper | BlockReducer
 
 
@@ -37,6 +39,7 @@ def recording(stage: Measurements) -> Fields:
         "sets_up": any(
             isinstance(step, _WITH_SET_UP) for step in (job.map, job.combiner, job.reduce)
         ),
+        "cold": [[host, round(min(s, _MOST_COLD_S), 6)] for host, s in stage.system_s.items() if s],
         "local": local_bytes,
         "merge": [[*ends, size_bytes] for ends, size_bytes in merge_bytes.items()],
     }

@@ -52,10 +52,12 @@ class Sketch(NamedTuple):
 
     records: int
     rows: int
-    wire_bytes: float
-    """About what it would take on the wire as it is."""
+    size_bytes: int
+    """What it would take on the wire as it is, before compression."""
     combined_bytes: float
     """The same, with one record for each row."""
+    compressed_share: float | None
+    """What compression left of a few rows, if this split tried that."""
     hashes: "NDArray[np.uint32]"
     """The smallest hashes of its keys: all of those up to `complete_to`."""
     complete_to: int
@@ -71,6 +73,8 @@ class Done:
     spans: dict[Try, Span] = field(default_factory=dict)
     closing: Span | None = None
     """After a map attempt's last split: combining and sending what it still held."""
+    system_s: float = 0.0
+    """Its CPU time in the kernel. In a fresh process, that is mostly page faults."""
     segments: Counter[int] = field(default_factory=Counter)
     """How many it sent for each partition."""
     partitioner: bytes | None = None

@@ -3,6 +3,7 @@
 where segments go (`send`), where they come from (`segments`), and the clock that times the work.
 """
 
+import resource
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -25,6 +26,9 @@ from amr.tasks.stage import Stage, Tally
 
 Segments = Callable[[Task, bool], Iterable[bytes]]
 """Gives a task's sealed segments in input order: with True, those that hold shares of hot keys."""
+
+_SPLITS_PER_TRIAL = 16
+"""Of so many held splits, one tries how well its output compresses."""
 
 
 @dataclass
@@ -55,7 +59,7 @@ class AttemptRunner:
 
     def run_order(self, order: Order, segments: Segments = lambda *_: ()) -> Done | None:
         """Run an order's tasks. If it closes its attempt, return what that did."""
-        since = self.clock()
+        since, system_s = self.clock(), _system_s()
         if order.partitioner is not None:
             self._partitioner = unpack(order.partitioner)
         attempt = self._open.setdefault(order.attempt, _OpenAttempt())
@@ -75,18 +79,22 @@ class AttemptRunner:
             attempt.mapping = self._begin_map(order, attempt)
             combines = order.handover is Handover.COMBINE
             attempt.mapping.take_over(order.attempt, order.splits[0], held, combines)
-        if not order.close:
-            return None
-        if attempt.mapping is not None:
+        if order.close and attempt.mapping is not None:
             attempt.mapping.close()
             done.closing, _ = self._span(since)
             done.sketch = attempt.held.sketch() if attempt.held else None
-        return self._open.pop(order.attempt).done
+        done.system_s += _system_s() - system_s
+        return self._open.pop(order.attempt).done if order.close else None
 
     def _begin_map(self, order: Order, attempt: _OpenAttempt) -> MapAttempt:
         stage, tally = self.stage, attempt.done.tally
         if order.handover is Handover.HOLD:
-            attempt.held = HeldOutput(stage, partial(self._send, order.attempt), self.uncharged)
+            attempt.held = HeldOutput(
+                stage,
+                partial(self._send, order.attempt),
+                self.uncharged,
+                not order.attempt % _SPLITS_PER_TRIAL,
+            )
         elif order.handover is Handover.COMBINE:
             stage = self._always_combining
         first_split = order.tries[0].task.number if order.tries else order.attempt
@@ -125,3 +133,7 @@ class AttemptRunner:
     def _span(self, since: Reading) -> tuple[Span, Reading]:
         now, sent_bytes, self._sent_bytes = self.clock(), self._sent_bytes, 0
         return Span.between(since, now, sent_bytes), now
+
+
+def _system_s() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_stime

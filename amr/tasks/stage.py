@@ -66,6 +66,11 @@ class Stage:
         )
 
     @cached_property
+    def pairs_so_far(self) -> Counter[str]:
+        """What each phase has emitted in this worker. Many small tasks add up to a large input."""
+        return Counter()
+
+    @cached_property
     def combines(self) -> bool:
         """Whether a combiner may run."""
         return self.job.can_combine and self.options.combine != "off" and self.options.reducers > 0

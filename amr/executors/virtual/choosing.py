@@ -7,6 +7,7 @@ that follow the records and bytes at each level, and a rough time for each. The 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -58,11 +59,16 @@ class Choice:
         sketches, hosts = self.sketches, min(self.layout.mappers, len(self.sketches))
         if sum(sketch.records for sketch in sketches) < _TOO_FEW_TO_JUDGE:
             return "node"
+        share = fmean([s.compressed_share for s in sketches if s.compressed_share] or [1])
         off = _Output(
-            sum(s.records for s in sketches), sum(s.wire_bytes for s in sketches), len(sketches)
+            sum(s.records for s in sketches),
+            share * sum(s.size_bytes for s in sketches),
+            len(sketches),
         )
         task = _Output(
-            sum(s.rows for s in sketches), sum(s.combined_bytes for s in sketches), len(sketches)
+            sum(s.rows for s in sketches),
+            share * sum(s.combined_bytes for s in sketches),
+            len(sketches),
         )
         node = _merged(task, [sketches[host::hosts] for host in range(hosts)])
         raw = sum(sketch.records for sketch in sketches if not sketch.was_combined)

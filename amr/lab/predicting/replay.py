@@ -63,8 +63,17 @@ class Workload:
             for phase in ("map", "reduce")
         }
 
+        # The virtual clock does not charge a fresh worker's page faults.
+        cold_s = {} if shares_cores else dict(recorded.get("cold", ()))
+        busy_s: defaultdict[int, float] = defaultdict(float)
+        for kind in ("maps", "closes", "merges", "reduces"):
+            for row in recorded[kind]:
+                busy_s[row[0]] += row[1]
+
         def work_s(row: Sequence[float], phase: str) -> float:
-            return float(row[1] * layout.hosts[int(row[0])].speed * crowding[phase])
+            host = int(row[0])
+            warm_s = row[1] * max(0.0, 1 - cold_s.get(host, 0.0) / (busy_s[host] or 1))
+            return float(warm_s * layout.hosts[host].speed * crowding[phase])
 
         traffic = np.array(stage["traffic"], float).reshape(layout.mappers, len(layout.homes))
         for partition, size_bytes in enumerate(recorded["local"]):

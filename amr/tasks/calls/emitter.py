@@ -5,6 +5,7 @@ error or a sign of life, is read off the input's iterator afterwards and never c
 """
 
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -46,7 +47,7 @@ class Emitter:
         self._pulse = pulse
         # Pairs may be huge, so blocks start small and grow while they stay light.
         self.block_pairs = 16
-        self._pairs = 0
+        self._pairs: Counter[str] = Counter()
         self._snapshots: Snapshots | None = None
 
     def run(
@@ -91,7 +92,8 @@ class Emitter:
         copies_keys = self._phase == "reduce" or bool(stage and not stage.options.reducers)
         snapshots = self._snapshots or Snapshots(stage, "sink" if copies_keys else "shuffle")
         self._snapshots = snapshots
-        is_large = self._pairs + length_hint(items) > _RECOMPILE_PAST_PAIRS
+        self._pairs = stage.pairs_so_far if stage else self._pairs
+        is_large = self._pairs[self._phase] + length_hint(items) > _RECOMPILE_PAST_PAIRS
         recompiles = is_large or (stage and stage.recompiles_at_once)
         if recompiles and (
             fill := recompiled_fill(function, items, snapshots, copies_keys, *others)
@@ -106,7 +108,7 @@ class Emitter:
             self._pulse.position = partial(_position, cursor, keys)
             column, values, goes_on = fill(keys, self.block_pairs)
             self._pulse.beats += 1
-            self._pairs += len(column)
+            self._pairs[self._phase] += len(column)
             if keys:
                 self._resize(keys, values)
             if len(column):

@@ -134,9 +134,10 @@ class MapBuffer:
 
     def _ship_tables(self) -> None:
         if self._tables:
-            table = sort(Batch.drain(self._take_tables()))
+            table = Batch.drain(self._take_tables())
             self._counters["combine_output_records"] += table.records
-            self._output.ship(table)
+            # A held table will be merged with others, so its order is of no use yet.
+            self._output.ship(table if isinstance(self._output, HeldOutput) else sort(table))
 
     def _take_tables(self) -> list[Batch]:
         self._pulse.beats += 1

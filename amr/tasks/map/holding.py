@@ -13,6 +13,7 @@ import numpy as np
 from amr.model.aggregators import Aggregator
 from amr.records.batch import Batch
 from amr.records.frames import Header, seal, unseal
+from amr.records.grouping import sort
 from amr.records.segment import decode_batch, encode_batch, plain_bytes
 from amr.tasks.combine.kernels import has_kernel
 from amr.tasks.failures import blaming
@@ -34,10 +35,11 @@ class HeldOutput:
     stage: Stage
     send: Send
     uncharged: Uncharged
+    tries_compression: bool
     _sketches: list[Sketch] = field(default_factory=list)
 
     def ship(self, batch: Batch) -> None:
-        """Hold rows that are distinct and in order."""
+        """Hold a combiner's table, or else rows that are distinct and in order."""
         with self.uncharged():
             if batch.records:
                 self.send(HELD, seal(Header(), encode_batch(batch, None)))
@@ -51,7 +53,7 @@ class HeldOutput:
         return parts[0]._replace(
             records=sum(part.records for part in parts),
             rows=sum(part.rows for part in parts),
-            wire_bytes=sum(part.wire_bytes for part in parts),
+            size_bytes=sum(part.size_bytes for part in parts),
             combined_bytes=sum(part.combined_bytes for part in parts),
             was_combined=all(part.was_combined for part in parts),
             hashes=np.concatenate([part.hashes for part in parts]),
@@ -60,11 +62,12 @@ class HeldOutput:
 
     def _sketch_of(self, batch: Batch) -> Sketch:
         level, hashes = self.stage.options.zstd_level, key_hashes(batch.keys).astype(np.uint32)
-        wire_bytes: float = plain_bytes(batch)
+        size_bytes, compressed_share = plain_bytes(batch), None
         key_share = 0.0  # Uncompressed, a key is sent again with each of its values.
         if level is not None:
-            trial = replace(next(batch.blocks(_TRIAL_BYTES)), weights=None)
-            wire_bytes *= len(encode_batch(trial, level)) / plain_bytes(trial)
+            if self.tries_compression:
+                trial = next(sort(replace(batch, weights=None)).blocks(_TRIAL_BYTES))
+                compressed_share = len(encode_batch(trial, level)) / plain_bytes(trial)
             key_share = 1 - batch.values.bytes_before(batch.records) / batch.size_bytes
         complete_to = 2**32
         if len(hashes) > _SKETCH_HASHES:
@@ -75,8 +78,9 @@ class HeldOutput:
         return Sketch(
             records=batch.records,
             rows=min(len(batch), batch.records),
-            wire_bytes=wire_bytes,
-            combined_bytes=wire_bytes * min(kept, 1),
+            size_bytes=size_bytes,
+            combined_bytes=size_bytes * min(kept, 1),
+            compressed_share=compressed_share,
             hashes=hashes,
             complete_to=complete_to,
             was_combined=batch.weights is not None,
