@@ -62,11 +62,12 @@ async def cores(engine, arguments):
     header("Run", "Real (s)", "Virtual (s)", "Error")
     heavy = amr.Job(map=digits_of, combiner=add, reduce=add), range(150_000)
     with tempfile.TemporaryDirectory() as folder:
-        write_text(folder, 40)
+        write_text(folder, 24)
         cases = {f"word count, combine {c}": (WORDS, folder, c) for c in ("off", "task", "auto")}
         cases["arithmetic, a Python combiner"] = (*heavy, "node")
         for name, (job, source, combine) in cases.items():
-            options = {"combine": combine, "mappers": 2, "reducers": 2}
+            # The driver and the workers' socket threads need a core too.
+            options = {"combine": combine, "mappers": 1, "reducers": 1}
             runs = [
                 total_s(await engine.run(job, source, clock=clock, **options))
                 for _ in range(3)
