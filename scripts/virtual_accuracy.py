@@ -62,7 +62,7 @@ async def cores(engine, arguments):
     header("Run", "Real (s)", "Virtual (s)", "Error")
     heavy = amr.Job(map=digits_of, combiner=add, reduce=add), range(150_000)
     with tempfile.TemporaryDirectory() as folder:
-        write_text(folder, 24)
+        write_text(folder, 40)
         cases = {f"word count, combine {c}": (WORDS, folder, c) for c in ("off", "task", "auto")}
         cases["arithmetic, a Python combiner"] = (*heavy, "node")
         for name, (job, source, combine) in cases.items():

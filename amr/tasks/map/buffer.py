@@ -27,9 +27,11 @@ class MapBuffer:
         self._pulse = pulse
         self._combining = combining_for(stage, tally, pulse) if stage.combines else None
         self._bytes_per_s = stage.link_bytes_per_s
+        is_held = isinstance(output, HeldOutput)
         self._policy = FlushPolicy(
             limit_bytes=stage.buffer_bytes,
-            has_kernel=bool(self._combining and self._combining.has_kernel),
+            # Held output is one split's, which is too short to pay for a running table.
+            has_kernel=not is_held and bool(self._combining and self._combining.has_kernel),
             ships_early=stage.options.combine == "auto" and self._bytes_per_s is not None,
         )
         self._running: RunningTable | None = None
