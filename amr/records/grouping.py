@@ -19,6 +19,7 @@ from amr.records.keys.numbering import number_distinct
 from amr.records.keys.ordering import sort_order, stable_order, starts_of
 from amr.records.values.columns import Repeated, Values
 
+_FEW_ROWS = 2048
 _PROBE_ROWS = 1 << 15
 _PROBE_BYTES = 1 << 21
 _HASH_BELOW_DISTINCT_SHARE = 0.7
@@ -105,7 +106,7 @@ def group(parts: list[Batch]) -> Groups:
 def _repeats_often(pieces: list[Array]) -> bool:
     keys = pa.chunked_array(pieces)
     head = keys[: min(_PROBE_ROWS, 2 + _PROBE_BYTES * len(keys) // max(1, keys.nbytes))]
-    if len(head) == len(keys):  # To find out would take as long as to hash them.
+    if _FEW_ROWS < len(head) == len(keys):  # To find out would take as long as to hash them.
         return True
     if len(pc.unique(head)) <= _HASH_BELOW_DISTINCT_SHARE * len(head):
         return True
