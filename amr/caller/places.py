@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 _ADDRESSES = ("name", "filename", "url", "dsn", "host", "_name")
 """Attributes that tell one file or connection from another."""
-_DISPLAYS = ("rich", "tqdm", "logging")
-"""The settings of these libraries follow from the process's terminal, and change no answer."""
+_OF_THE_PROCESS = ("rich", "tqdm", "logging", "ctypes")
+"""The settings of these libraries follow from a process's terminal or its addresses in memory."""
 _VARYING = re.compile(r"0x|\{")
 """An address in memory, or the order of a set, differs between processes."""
 _LAYOUT = ("__slots__", "__match_args__", "_fields")
@@ -145,7 +145,7 @@ def _settings(value: object) -> Iterator[str]:
 
     Those are a client's settings. Its other attributes change with use, and say nothing.
     """
-    if type(value).__module__.partition(".")[0] in _DISPLAYS:
+    if type(value).__module__.partition(".")[0] in _OF_THE_PROCESS:
         return
     held = getattr(value, "__dict__", {})
     made_by = (vars(base).get("__init__") for base in type(value).__mro__)
