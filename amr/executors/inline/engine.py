@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from typing import TypeVar
 
@@ -86,12 +86,14 @@ class _InlineExecutor(Executor):
     async def _call(self, work: Callable[[], T]) -> T:
         def guarded() -> T:
             try:
-                with self._working:
+                # Dropping the traceback here closes the task's generators before the run ends.
+                with self._working, suppress(_Stopped):
                     return work()
+                raise TaskError("The run was cancelled.")
             except BaseException as error:
                 # Such as pytest.fail(). It would end the thread, and the run would wait for ever.
                 on_main = threading.current_thread() is threading.main_thread()
-                if isinstance(error, Exception) or (on_main and not isinstance(error, _Stopped)):
+                if isinstance(error, Exception) or on_main:
                     raise
                 raise TaskError(f"A task failed: {error!r}") from error
 
