@@ -8,10 +8,12 @@ import amr
 from amr.model.context import Pulse
 from amr.model.settings.options import Options
 from amr.records.frames import Header, unseal
+from amr.records.keys import numbering
 from amr.tasks.combine.combining import Combining
-from amr.tasks.map import flushing
+from amr.tasks.map import flushing, running_table
 from amr.tasks.map.attempt import MapAttempt
 from amr.tasks.map.flushing import FlushPolicy, Held
+from amr.tasks.map.running_table import RunningTable
 from amr.tasks.shuffle.output import ShuffleOutput
 from amr.tasks.shuffle.partition import ByHash
 from amr.tasks.stage import Stage, Tally
@@ -35,18 +37,28 @@ VALUES = [
 ]
 
 
-@pytest.fixture
-def folds(monkeypatch):
-    """Shrink the windows, and list the values that each round of combining is given."""
-    monkeypatch.setattr(flushing, "_LEAST_WINDOW_BYTES", 8000)
+def watch_windows(monkeypatch):
+    """List the values that each round of combining is given."""
     monkeypatch.setattr(flushing, "_WINDOW_PER_TABLE", 2)
     seen, run = [], Combining.run
     monkeypatch.setattr(Combining, "run", lambda c, g: seen.append(len(g.values)) or run(c, g))
     return seen
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_any_turn_of_keys_or_values_gives_the_plain_answer(folds, seed):
+def watch_running_table(monkeypatch):
+    """Shrink the running table, and list the batches that each of its folds is given."""
+    monkeypatch.setattr(running_table, "_LEAST_WINDOW_BYTES", 4000)
+    monkeypatch.setattr(numbering, "_MOST_SLOT_BITS", 8)
+    seen, fold = [], RunningTable._fold
+    monkeypatch.setattr(RunningTable, "_fold", lambda t, w: seen.append(len(w)) or fold(t, w))
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize(("watch", "least_folds"), [(watch_windows, 2), (watch_running_table, 1)])
+def test_any_turn_of_keys_or_values_gives_the_plain_answer(monkeypatch, watch, least_folds, seed):
+    monkeypatch.setattr(flushing, "_LEAST_WINDOW_BYTES", 8000)
+    folds = watch(monkeypatch)
     rng, aggregator = random.Random(seed), AGGREGATORS[seed % len(AGGREGATORS)]
     splits, key, value = [], KEYS[0], rng.choice(VALUES)
     for number in range(12):
@@ -62,7 +74,7 @@ def test_any_turn_of_keys_or_values_gives_the_plain_answer(folds, seed):
     engine = amr.testing.InlineEngine(mappers=1, combine="node")
     result = engine.run_sync(amr.Job(reduce=aggregator), amr.splits(*splits))
 
-    assert len(folds) > 1
+    assert len(folds) >= least_folds
     assert result.to_dict() == pytest.approx(
         {
             key: aggregator.finish(reduce(aggregator.merge, map(aggregator.start, values)))
