@@ -35,6 +35,11 @@ class Coding(NamedTuple):
         return Coding(kind, () if zone is None else _arguments_of(zone))
 
     @property
+    def can_change(self) -> bool:
+        """Whether the objects are mutable."""
+        return self.kind in (Counter, np.ndarray)
+
+    @property
     def first(self) -> datetime:
         """The moment that is counted from."""
         return datetime.min.replace(tzinfo=timezone(*self.zone) if self.zone else None)

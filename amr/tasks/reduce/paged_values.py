@@ -32,6 +32,7 @@ from amr.model.copies import ATOMS
 from amr.model.errors import OutputError, writing_to
 from amr.records.batch import Batch
 from amr.records.pickling import pack, unpack
+from amr.records.values.codings import Coding
 from amr.records.values.columns import PACKED, Record, Shape
 from amr.tasks.reduce.spill import Place, SpillFile
 
@@ -227,7 +228,7 @@ def _same(a: object, b: object) -> bool:
 def _can_change(shape: Shape) -> bool:
     if isinstance(shape, Record):
         return not issubclass(shape.kind, tuple) or any(map(_can_change, shape.fields))
-    return shape == PACKED
+    return shape.can_change if isinstance(shape, Coding) else shape == PACKED
 
 
 def _held_elsewhere(lent: dict[int, object]) -> set[int]:

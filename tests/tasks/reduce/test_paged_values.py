@@ -1,9 +1,11 @@
 import os
 import random
 import threading
+from collections import Counter
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 
 import amr
@@ -116,3 +118,13 @@ def test_a_reducer_meets_its_own_changes_at_any_size(engine):
     rows = [("k", {"cents": 100, "note": "x" * 1000})] * 3000
     for memory, kind in (("256MB", "tuple"), ("1MB", "PagedValues")):
         assert engine.run_sync(amr.Job(reduce=in_euros), rows, memory=memory).pairs == [(kind, {1})]
+
+
+@pytest.mark.parametrize(
+    ("make", "place"), [(lambda n: Counter(a=n), "a"), (lambda n: np.array([n]), 0)]
+)
+def test_changes_to_counters_and_arrays_are_kept(paged, make, place):
+    values = paged(list(map(make, range(300))))
+    for value in values:
+        value[place] += 1
+    assert [value[place] for value in values] == list(range(1, 301))
