@@ -6,7 +6,6 @@ at its first use.
 """
 
 import io
-import logging
 import os
 import pickle
 from functools import cached_property, lru_cache
@@ -16,9 +15,10 @@ from weakref import WeakValueDictionary
 from amr.formats.storage import web
 from amr.model.errors import UsageError
 from amr.model.urls import ARCHIVES, CACHES, Link, links_of, scrubbed, shown
-from amr.records.pickling import DriverPickler
 
 if TYPE_CHECKING:
+    from logging import LogRecord
+
     from fsspec import AbstractFileSystem
 
 _READ_BYTES = 4 << 20
@@ -67,8 +67,11 @@ class Store:
 
     @cached_property
     def _pickled(self) -> bytes:
+        # A script's spawner cannot start until this file has loaded, and the pickler is slow to.
+        from amr.formats.storage.backend_pickler import BackendPickler
+
         stream = io.BytesIO()
-        with _BackendPickler(stream) as pickler:
+        with BackendPickler(stream) as pickler:
             try:
                 pickler.dump({name: value for name, value in vars(self).items() if name != "fs"})
             except (TypeError, pickle.PicklingError) as error:
@@ -81,6 +84,8 @@ class Store:
     @cached_property
     def fs(self) -> "AbstractFileSystem":
         """The file system, connected at its first use in each process."""
+        import logging
+
         import fsspec
 
         if self._links[-1].scheme == "memory" and self._token not in _made_here:
@@ -140,17 +145,6 @@ class Store:
         return "::".join(repr(named if link == self.link else link) for link in self._typed_links)
 
 
-class _BackendPickler(DriverPickler):
-    """A script's own file system goes by value, without what fsspec's metaclass adds to it."""
-
-    def reducer_override(self, obj: object) -> object:
-        reduced = super().reducer_override(obj)
-        if reduced is not NotImplemented and isinstance(obj, type) and hasattr(obj, "cachable"):
-            for name in ("_cache", "_pid", "_instantiation_lock"):
-                reduced[2][0].pop(name, None)
-        return reduced
-
-
 def _received(token: bytes, state: bytes) -> Store:
     return _made_here.get(token) or _loaded(state)
 
@@ -186,8 +180,10 @@ def _address(link: Link) -> str:
     return web.encoded(link) if link.is_web else link.text
 
 
-def _without_secrets(record: logging.LogRecord) -> bool:
+def _without_secrets(record: "LogRecord") -> bool:
     """fsspec logs whole URLs at the debug level, and errors that quote them."""
-    if record.levelno <= logging.DEBUG:
+    from logging import DEBUG
+
+    if record.levelno <= DEBUG:
         record.msg, record.args, record.exc_info = scrubbed(record.getMessage()), (), None
     return True
