@@ -18,7 +18,6 @@ from amr.formats.storage.output.folder import Folder, success_mark
 from amr.formats.storage.output.local import LocalFolder
 from amr.formats.storage.output.remote import RemoteFolder
 from amr.formats.storage.paths import REPORT, SUCCESS, Path, path_text
-from amr.formats.subfolders import by_subfolder
 from amr.formats.suffixes import format_and_codec_of
 from amr.formats.tables.arrays import common_schema
 from amr.formats.tables.names import ColumnNames, Names
@@ -83,6 +82,7 @@ class Files(BlockSink):
         self.compression = codec_named(compression)
         self.names = ColumnNames(key, value)
         self.subfolder = subfolder
+        self.takes_fields = format == "text" and subfolder is None
         self._claimed: Folder | None = None
         self._lost_types: set[str] = set()
         self._report_crc = 0
@@ -128,6 +128,8 @@ class Files(BlockSink):
         staged_name = f"{part}.attempt-{attempt}"
         if self.subfolder is None:
             return self._write_part(part, staged_name, blocks)
+        from amr.formats.subfolders import by_subfolder  # Few runs need what it imports.
+
         dealt = by_subfolder(blocks, self.subfolder, self._scratch)
         written = [
             self._write_part(f"{name}/{part}", f"{staged_name}-{number}", own)

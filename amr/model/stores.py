@@ -108,6 +108,8 @@ class Sink(ABC):
 
     takes_pickles = False
     """Whether a block's values may come already pickled, for a sink that would pickle them."""
+    takes_fields = False
+    """Whether tuples and sets may come still in columns, as `Values`."""
 
     def prepare(self, overwrite: bool) -> None:  # noqa: B027
         """Get ready, or raise `OutputError`. Runs in the driver before any work starts."""

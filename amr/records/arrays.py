@@ -1,5 +1,6 @@
 """NumPy views of Arrow arrays, and back, without copies."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,28 @@ _LEADING_BYTES = np.array([(1 << 64) - (1 << 64 - 8 * count) for count in range(
 
 
 def offsets_of(array: Array) -> Numbers:
-    """Return where each string starts in the data buffer, and where the last one ends."""
+    """Return where each string or list starts in the data, and where the last one ends."""
     return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
+
+
+def lengths_of(array: Array) -> Numbers:
+    """Return the length of each string or list."""
+    offsets = offsets_of(array)
+    lengths: Numbers = offsets[1:] - offsets[:-1]
+    return lengths
+
+
+def is_list(array: Array) -> bool:
+    """Whether each row is a list. Such an array has no nulls, though its items may."""
+    return isinstance(array, pa.LargeListArray)
+
+
+def byte_offsets_of(array: Array) -> Numbers | None:
+    """Return a running total of the bytes in the rows, if rows vary in size."""
+    if not is_list(array):
+        return offsets_of(array) if array.type in (TEXT, BINARY) else None
+    offsets, inner = offsets_of(array), byte_offsets_of(array.values)
+    return 8 * offsets if inner is None else 8 * offsets + inner[offsets]
 
 
 def data_of(array: Array) -> Numbers:
@@ -38,6 +59,11 @@ def binary_from(lengths: Numbers, data: object, kind: object = BINARY) -> Array:
     """Return the byte strings, or the texts, with these lengths."""
     buffers = [None, pa.py_buffer(bounds_of(lengths)), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(lengths), buffers)
+
+
+def lists_from(lengths: Numbers, items: Array) -> Array:
+    """Return the lists with these lengths."""
+    return pa.LargeListArray.from_arrays(bounds_of(lengths), items)
 
 
 def blanks(count: int) -> Array:
@@ -61,7 +87,11 @@ def words_at(data: Numbers, starts: Numbers, lengths: Numbers) -> Numbers:
 
 def join(*parts: Array | bytes) -> Array:
     """Concatenate columns and constants, row by row."""
-    pieces = [pa.scalar(part, BINARY) if isinstance(part, bytes) else part for part in parts]
+    pieces: list[Array] = []
+    # Each piece costs the same for every row, however short, so neighbouring constants become one.
+    for is_constant, run in groupby(parts, lambda part: isinstance(part, bytes)):
+        some = list(run)
+        pieces += [pa.scalar(b"".join(some), BINARY)] if is_constant else some
     return pc.binary_join_element_wise(*pieces, pa.scalar(b"", BINARY))
 
 

@@ -19,7 +19,7 @@ from amr.model.columns import Column, as_list
 from amr.records.arrays import Array, Numbers, blanks, bounds_of, offsets_of, take
 from amr.records.keys.decoding import decode_keys
 from amr.records.keys.encoding import encode_keys
-from amr.records.values.columns import Values
+from amr.records.values.columns import Values, column_of
 
 _BYTES_PER_KEY = 24
 """An offset, and a share of the index arrays that sorting needs."""
@@ -141,7 +141,7 @@ class Batch:
 
     def user_keys(self) -> Column:
         """Return the keys as the user's objects."""
-        return decode_keys(self.keys, self.originals)
+        return column_of(decode_keys(self.keys, self.originals))
 
     def groups(self) -> tuple[list[object], Iterator[tuple[object, ...]]]:
         """Return the user's keys, and the values of each."""

@@ -29,19 +29,23 @@ from amr.records.arrays import (
     binary_from,
     bounds_of,
     data_of,
+    is_list,
+    lengths_of,
+    lists_from,
     offsets_of,
 )
 from amr.records.batch import Batch
 from amr.records.keys.ordering import stable_order
 from amr.records.pickling import pack, unpack
-from amr.records.values.columns import NATIVE_TYPES, Values
+from amr.records.values.columns import Values
+from amr.records.values.plain import NATIVE_TYPES
 
 Body = bytes | memoryview
 
 _PLAIN, _ZSTD = b"\0", b"\1"
 _COUNTS = struct.Struct("<IIIH")
 """Rows, values, and the lengths of the layout's two parts: its form and its ranges."""
-_TYPES = list(NATIVE_TYPES.values())
+_TYPES = [*NATIVE_TYPES.values(), *map(pa.large_list, NATIVE_TYPES.values())]
 _OWN_TABLES_BYTES = 1024
 _TRIAL_BYTES = 1 << 15
 _WORTH_COMPRESSING = 0.95
@@ -113,15 +117,17 @@ def plain_bytes(batch: Batch) -> int:
         if array is not None:
             lengths = np.diff(offsets_of(array))
             size_bytes += int(lengths @ batch.row_sizes) + _range(lengths)[1] * batch.records
-    for array in batch.values.arrays:
-        if array.type in (TEXT, BINARY):
-            lengths = np.diff(offsets_of(array))
-            size_bytes += int(lengths.sum()) + _range(lengths)[1] * len(array)
-        elif array.type != pa.null():
-            size_bytes += len(array) * (
-                8 if array.type == pa.float64() else _range(_ints(array))[1]
-            )
-    return size_bytes
+    return size_bytes + sum(map(_plain_bytes_of, batch.values.arrays))
+
+
+def _plain_bytes_of(array: Array) -> int:
+    if is_list(array) or array.type in (TEXT, BINARY):
+        lengths = lengths_of(array)
+        inner_bytes = _plain_bytes_of(array.flatten()) if is_list(array) else int(lengths.sum())
+        return inner_bytes + _range(lengths)[1] * len(array)
+    if array.type == pa.null():
+        return 0
+    return len(array) * (8 if array.type == pa.float64() else _range(_ints(array))[1])
 
 
 def _interleaved(batches: Sequence[Batch], origins: Sequence[Numbers]) -> Batch:
@@ -173,6 +179,12 @@ def _ints(array: Array) -> Numbers:
     return numbers
 
 
+def _totals(lengths: Numbers, counts: Numbers) -> Numbers:
+    """Add up the lengths of each segment, which has so many of them."""
+    totals: Numbers = np.add.reduceat(lengths, bounds_of(counts)[:-1])
+    return totals
+
+
 class _Writer:
     """Gathers, for each plane of bytes, every segment's slice of it."""
 
@@ -200,6 +212,11 @@ class _Writer:
 
     def array(self, array: Array, cuts: Numbers) -> None:
         if array.type == pa.null():
+            return
+        if is_list(array):
+            offsets = offsets_of(array)
+            self.integers(lengths_of(array), cuts)
+            self.array(array.flatten(), offsets[cuts] - offsets[0])
             return
         self.unless_ones(_ints(array.is_valid()) if array.null_count else None, cuts)
         if array.type in (TEXT, BINARY):
@@ -260,11 +277,13 @@ class _Reader:
     def _array(self, kind: pa.DataType, counts: Numbers) -> Array:
         if kind == pa.null():
             return pa.nulls(counts.sum())
+        if isinstance(kind, pa.LargeListType):
+            lengths = self._integers(counts)
+            return lists_from(lengths, self._array(kind.value_type, _totals(lengths, counts)))
         valid = self._unless_ones(counts)
         if kind in (TEXT, BINARY):
             lengths = self._integers(counts)
-            sizes = np.add.reduceat(lengths, bounds_of(counts)[:-1])
-            array = binary_from(lengths, self._raw(sizes), kind)
+            array = binary_from(lengths, self._raw(_totals(lengths, counts)), kind)
         elif kind == pa.float64():
             array = pa.array(self._raw(8 * counts).view(np.float64).copy())
         else:

@@ -6,6 +6,7 @@ from amr.model.columns import Pairs
 from amr.model.errors import TaskError
 from amr.records.keys.canonical import BadKey
 from amr.records.keys.encoding import canonical_keys
+from amr.records.values.columns import Values, column_of
 from amr.tasks.failures import blaming
 from amr.tasks.stage import Stage, Tally
 
@@ -24,6 +25,8 @@ def write_part(
                 tally.counters[counter] += len(block)
                 if isinstance(block.keys, list):
                     _refuse_unhashable_keys(block.keys, part)
+                if not stage.sink.takes_fields and Values in (type(block.keys), type(block.values)):
+                    block = Pairs(column_of(block.keys), column_of(block.values))
                 if len(block):
                     yield block
         except Exception as error:

@@ -108,19 +108,19 @@ Block = tuple[Stored, Stored]
 def stored(column: Column, depth: int = 0) -> Stored:
     """Return a column in the form that travels. Runs in a worker."""
 
-    from amr.records.values.columns import native_array, split_fields
+    from amr.records.values.columns import split_fields
+    from amr.records.values.plain import kind_of, native_array
 
     if not isinstance(column, list):
         return column if isinstance(column, Pickles) else _buffers(column)
     if len(column) < _LEAST_ROWS:
         return column
-    kinds = set(map(type, column))
-    if kinds in ({tuple}, {dict}) and not depth:
-        if not (found := split_fields(column, kind := kinds.pop(), _MOST_FIELDS)):
+    kind = kind_of(column)
+    if kind in (tuple, dict) and not depth:
+        if not (found := split_fields(column, kind, _MOST_FIELDS)):
             return column
         return Fields(kind, found[0], len(column), [stored(field, 1) for field in found[1]])
-    kinds.discard(type(None))
-    array: pa.Array | None = native_array(column, kinds.pop()) if len(kinds) == 1 else None
+    array: pa.Array | None = native_array(column, kind)
     return column if array is None else _buffers(array)
 
 

@@ -7,15 +7,16 @@ import os
 from collections.abc import Callable, Sequence
 from datetime import date, time
 from enum import Enum
-from operator import countOf
 from typing import TYPE_CHECKING, Any
 
 from amr.formats.text.limits import MOST_NESTING
 from amr.formats.values import CONTAINERS, Unwritable, bounded_levels, simplified
-from amr.model.columns import Column, as_list, fields_of
+from amr.model.columns import Column, as_list
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from amr.records.values.columns import Values
 
 _NATIVE = frozenset({str, int})
 _SCALARS = (str, int, float, type(None))
@@ -27,16 +28,21 @@ def plain_texts(column: Column) -> pa.Array:
     """Return a column as Arrow `large_binary`, with a null for each None."""
     import pyarrow as pa
 
+    from amr.records.values.columns import Values
+
+    if isinstance(column, Values):
+        pieces = None if column.native is not None else _json_pieces(column)
+        return joined(*pieces) if pieces else plain_texts(column.column())
     if not isinstance(column, list) and not pa.types.is_floating(column.type):
         if column.type not in (pa.binary(), pa.large_binary()):
             column = column.cast(pa.large_string())
         return column.cast(pa.large_binary())
     items: Sequence[object] = as_list(column)
     kinds = set(map(type, items))
+    if kinds == {tuple} and (flat := _flat_tuples(column)) and (pieces := _json_pieces(flat)):
+        return joined(*pieces)
     if kinds <= {int, float}:
         items = list(map(repr, items))
-    elif kinds == {tuple} and (texts := _flat_tuples(items)) is not None:
-        return texts
     elif kinds <= {set, frozenset}:
         items = _lenient_json(list(map(simplified, items)))
     elif all(issubclass(kind, CONTAINERS) for kind in kinds):
@@ -57,10 +63,10 @@ def json_texts(column: Column) -> pa.Array:
     if not isinstance(column, list):
         if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
             return plain_texts(column).fill_null(b"null")
-        if pa.types.is_large_string(column.type):
-            texts = plain_texts(column)
-            if not holds_any(texts, bytes(range(32)) + b'"\\'):
-                return joined(b'"', texts, b'"').fill_null(b"null")
+        if pa.types.is_large_string(column.type) and _needs_no_escapes(
+            texts := plain_texts(column)
+        ):
+            return joined(b'"', texts, b'"').fill_null(b"null")
     items = as_list(column)
     spelled = _dumps(items, _exact_stand_in, sort_keys=False)
     _check_exact(items)
@@ -71,24 +77,55 @@ def json_texts(column: Column) -> pa.Array:
         return pc.cast(pa.array(escaped), pa.large_binary())
 
 
-def _flat_tuples(items: Sequence[Any]) -> pa.Array | None:
-    """Return tuples as JSON, a field at a time, if each field holds only texts or only integers."""
-    import pyarrow as pa
+def _flat_tuples(items: list[Any]) -> Values | None:
+    """Return tuples as columns, if each field holds only texts or only integers."""
+    from amr.records.values.columns import Values, split_fields
+    from amr.records.values.plain import kind_of, native_array
 
-    width, pieces = len(items[0]), list[object]()
-    if not 0 < width <= len(items) or not _NATIVE.issuperset(map(type, items[0])):
+    if not (_NATIVE.issuperset(map(type, items[0])) and (found := split_fields(items, tuple))):
         return None
-    if countOf(map(len, items), width) != len(items):
+    arrays = [native_array(field, kind_of(field)) for field in found[1]]
+    return Values.record(list(map(Values.of, arrays))) if all(arrays) else None
+
+
+def _json_pieces(values: Values) -> list[pa.Array | bytes] | None:
+    """Return what to join for the JSON of texts and integers, and of tuples and sets of them."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from amr.records.arrays import TEXT, lengths_of, lists_from
+    from amr.records.values.columns import NATIVE, SETS, Record
+
+    if isinstance(values.shape, Record) and values.shape.kind is tuple:
+        pieces: list[pa.Array | bytes] = []
+        for field in values.fields():
+            if not (own := _json_pieces(field)):
+                return None
+            pieces += [b", " if pieces else b"[", *own]
+        return [*pieces, b"]"]
+    if values.shape not in (NATIVE, SETS):
         return None
-    for field in fields_of(items, width):
-        if countOf(map(type, field), kind := type(field[0])) != len(field):
-            return None
-        try:
-            column = pa.array(field, pa.large_string() if kind is str else pa.int64())
-        except (OverflowError, UnicodeEncodeError):
-            return None
-        pieces += [b", " if pieces else b"[", json_texts(column)]
-    return joined(*pieces, b"]")
+    array = values.arrays[0]
+    items = array.flatten() if values.shape == SETS else array
+    if items.null_count or items.type not in (TEXT, pa.int64()):
+        return None
+    texts, quote = plain_texts(items), b'"' * (items.type == TEXT)
+    if quote and not _needs_no_escapes(texts):
+        return None
+    if values.shape == NATIVE:
+        return [quote, texts, quote]
+    between = pa.scalar(quote + b", " + quote, texts.type)
+    return [
+        b"[" + quote,
+        pc.binary_join(lists_from(lengths_of(array), texts), between),
+        quote + b"]",
+    ]
+
+
+def _needs_no_escapes(texts: pa.Array) -> bool:
+    from amr.records.arrays import used_bytes
+
+    return used_bytes(texts).min(initial=32) >= 32 and not holds_any(texts, b'"\\')
 
 
 def joined(*columns: pa.Array | bytes) -> pa.Array:

@@ -23,13 +23,14 @@ from amr.records.keys.moments import decode_moments
 from amr.records.keys.numbers import decode_numbers
 from amr.records.keys.ordering import stable_order
 from amr.records.keys.originals import decode_key, shape_in
+from amr.records.values.columns import Values
 
 _FEW = 8
 _ROWS_PER_SHAPE = 64
 
 
-def decode_keys(encoded: Array, originals: Array | None = None) -> Column:
-    """Return the users' keys."""
+def decode_keys(encoded: Array, originals: Array | None = None) -> Column | Values:
+    """Return the users' keys. Tuples of native items stay in columns."""
     if originals is None:
         return _decode_plain(encoded)
     table = pc.dictionary_encode(originals)
@@ -105,8 +106,10 @@ def _decode_one_type(encoded: Array, tag: bytes) -> Column | None:
     if tag == scalar.TEMPORAL:
         return decode_moments(encoded)
     if tag == scalar.TUPLE and encoded[0].as_py().count(b"\0") <= len(encoded):
-        columns = [as_list(_decode_plain(items)) for items in _items(encoded) or ()]
-        return list(zip(*columns, strict=True)) or None
+        columns = list(map(_decode_plain, _items(encoded) or ()))
+        if columns and not any(isinstance(column, list) for column in columns):
+            return Values.record(list(map(Values.of, columns)))
+        return list(zip(*map(as_list, columns), strict=True)) or None
     return None
 
 

@@ -22,7 +22,7 @@ from amr.records.keys import canonical as scalar
 from amr.records.keys.moments import encode_moments
 from amr.records.keys.numbers import encode_numbers
 from amr.records.keys.originals import original_of, shell_of
-from amr.records.values.columns import native_array
+from amr.records.values.plain import native_array
 
 _Encoded = tuple[Array, Array | None]
 """Canonical keys and, if any needs one, originals."""

@@ -3,14 +3,12 @@
 Values of one plain type are one native array. A mix of integers and floats is two, each null where
 the other has the value; a `MixedSum` has a part in both. Tuples, dicts, named tuples and
 dataclasses of one shape are an array per field. Some other types have a `Coding`, and the rest are
-pickles.
+pickles. Only the kernel of `Distinct` makes `SETS`.
 """
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
@@ -23,22 +21,21 @@ import pyarrow as pa
 from amr.model.arithmetic import PLAIN_NUMBERS, MixedSum, parts_of
 from amr.model.columns import Column, assembled, fields_of
 from amr.model.copies import is_named_tuple, is_plain_dataclass
-from amr.records.arrays import BINARY, TEXT, Array, Numbers, offsets_of, take
+from amr.records.arrays import (
+    BINARY,
+    Array,
+    Numbers,
+    byte_offsets_of,
+    take,
+)
 from amr.records.pickling import pack, unpack
 from amr.records.values.codings import Coding, coded, decoded
+from amr.records.values.plain import kind_of, native_array
 
-_STRUCT_CODES: dict[type, str] = {int: "q", float: "d"}
-NATIVE_TYPES = {
-    int: pa.int64(),
-    float: pa.float64(),
-    str: TEXT,
-    bytes: BINARY,
-    bool: pa.bool_(),
-    type(None): pa.null(),
-}
 NATIVE = "native"
 MIXED = "mixed"
 PACKED = "packed"
+SETS = "sets"
 _MOST_FIELDS = 64
 _DEEPEST_COLUMNS = 3
 
@@ -54,19 +51,6 @@ class Record(NamedTuple):
 Shape = str | Coding | Record
 
 
-def native_array(items: list[Any], kind: type) -> Array | None:
-    """Return items of exactly this type, or None, as an array, if Arrow can hold them."""
-    if kind not in NATIVE_TYPES:
-        return None
-    if code := _STRUCT_CODES.get(kind):  # It takes half of Arrow's time.
-        with suppress(struct.error):  # A None, or an integer that is too large.
-            return pa.array(np.frombuffer(struct.pack(f"{len(items)}{code}", *items), f"={code}"))
-    try:
-        return pa.array(items, NATIVE_TYPES[kind])
-    except (OverflowError, UnicodeEncodeError):
-        return None
-
-
 @dataclass(frozen=True)
 class Values:
     """A sequence of values: a shape, and one array for each leaf of it."""
@@ -79,13 +63,11 @@ class Values:
         """Return the columns for a list of objects or for one native array."""
         if not isinstance(column, list):
             return column if isinstance(column, Values) else Values(NATIVE, (column,))
-        kind = type(column[0]) if column else type(None)
-        if kind is MixedSum or countOf(map(type, column), kind) != len(column):
+        kind = kind_of(column)
+        if kind in (object, MixedSum):
             kinds = set(map(type, column)) - {type(None)}
-            is_mixed = kinds <= PLAIN_NUMBERS and (len(kinds) > 1 or MixedSum in kinds)
-            if is_mixed and (mixed := _mixed(column, MixedSum in kinds)) is not None:
+            if kinds <= PLAIN_NUMBERS and (mixed := _mixed(column, MixedSum in kinds)) is not None:
                 return mixed
-            kind = kinds.pop() if len(kinds) == 1 and kinds <= NATIVE_TYPES.keys() else object
         if (array := native_array(column, kind)) is not None:
             return Values(NATIVE, (array,))
         if found := coded(column, kind):
@@ -165,12 +147,12 @@ class Values:
 
     def bytes_before(self, row: int) -> int:
         """Return about how much memory the first values take."""
-        return 8 * row * len(self.arrays) + sum(int(o[row] - o[0]) for o in self._string_offsets)
+        return 8 * row * len(self.arrays) + sum(int(o[row] - o[0]) for o in self._byte_offsets)
 
     def bytes_before_each(self, rows: Numbers) -> Numbers:
         """Return `bytes_before` for many rows."""
         sizes: Numbers = 8 * len(self.arrays) * rows
-        return sum((o[rows] - o[0] for o in self._string_offsets), sizes)
+        return sum((o[rows] - o[0] for o in self._byte_offsets), sizes)
 
     def column(self) -> Column:
         """Return the values for a sink."""
@@ -185,14 +167,19 @@ class Values:
             return [x if i is None else i if x is None else MixedSum(i, x) for i, x in rows]
         if not isinstance(self.shape, Record):
             items: list[Any] = self.arrays[0].to_pylist()
-            return items if self.shape == NATIVE else list(map(unpack, items))
+            make = set if self.shape == SETS else unpack
+            return items if self.shape == NATIVE else list(map(make, items))
         kind, names, _ = self.shape
         columns = [field.to_list() for field in self.fields()]
         return assembled(kind, names, columns, len(self))
 
+    def to_pylist(self) -> list[object]:
+        """`to_list` under Arrow's name, so that `as_list` takes values as it takes an array."""
+        return self.to_list()
+
     @cached_property
-    def _string_offsets(self) -> list[Numbers]:
-        return [offsets_of(array) for array in self.arrays if array.type in (TEXT, BINARY)]
+    def _byte_offsets(self) -> list[Numbers]:
+        return [offsets for offsets in map(byte_offsets_of, self.arrays) if offsets is not None]
 
     def _packed(self) -> Array:
         if self.shape == PACKED:
@@ -220,9 +207,22 @@ class Repeated(Values):
         """Return as many values as there are positions."""
         return Repeated(self.constant, len(rows))
 
+    def slice(self, start: int, stop: int) -> Values:
+        """Return as many values as the range holds."""
+        return Repeated(self.constant, min(stop, self._count) - start)
+
+    def to_list(self) -> list[object]:
+        """Return the integers."""
+        return [self.constant] * self._count
+
     def bytes_before(self, row: int) -> int:
         """Return how much memory the first values take in an array."""
         return 8 * row
+
+
+def column_of(column: Column | Values) -> Column:
+    """Return a list or a native array."""
+    return column.column() if isinstance(column, Values) else column
 
 
 def repeated(value: object, count: int) -> list[object] | Values:

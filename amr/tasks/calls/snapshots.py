@@ -30,6 +30,8 @@ BLOCK_BYTES = 1 << 21
 SHORT_TEXT = 256
 STRIDE = 192
 """Keys are weighed together, after about so many."""
+_WEIGHED_EVERY = 5
+"""Of keys other than texts. It does not divide the stride, so the choice keeps shifting."""
 _TEXTS = frozenset({str, bytes})
 _SCALARS = ATOMS - _TEXTS
 _SAMPLE = 16
@@ -81,7 +83,7 @@ class Snapshots:
         except TypeError:
             pass
         try:
-            self.room_bytes -= len(marshal.dumps(keys, 2))
+            self.room_bytes -= len(marshal.dumps(keys[::_WEIGHED_EVERY], 2)) * _WEIGHED_EVERY
         except ValueError:
             self.room_bytes -= rough_size(keys[-1]) * len(keys)
 

@@ -175,13 +175,20 @@ def _each_part(test: str, name: str, source: ast.expr) -> str:
 
     Nobody else holds a tuple, list or dict that was made on the spot, so only its items matter.
     """
-    parts = [name]
+    return " and ".join(map(test.format, _parts(name, source) or [name]))
+
+
+def _parts(name: str, source: ast.expr) -> list[str]:
     match source:
-        case ast.Tuple(items) | ast.List(items) if items and _are_plain(items):
-            parts = [f"{name}[{place}]" for place in range(len(items))]
-        case ast.Dict(keys) if keys and all(_is_text(key) for key in keys):
-            parts = [f"{name}[{ast.unparse(key)}]" for key in keys if key]
-    return " and ".join(map(test.format, parts))
+        case ast.Tuple(items) | ast.List(items) if _are_plain(items):
+            places = list(map(str, range(len(items))))
+        case ast.Dict(keys, items) if all(map(_is_text, keys)):
+            places = [ast.unparse(key) for key in keys if key]
+        case _:
+            return [name]
+    # Of a key that is written twice, the last item counts.
+    last = dict(zip(places, items, strict=True))
+    return [part for place, item in last.items() for part in _parts(f"{name}[{place}]", item)]
 
 
 def _is_text(node: ast.expr | None) -> bool:

@@ -31,6 +31,7 @@ from amr.records.arrays import Numbers
 from amr.records.batch import Batch
 from amr.records.grouping import Groups, sort
 from amr.records.keys.canonical import BadKey, encode_key
+from amr.records.keys.decoding import decode_keys
 from amr.records.values.columns import Values
 from amr.tasks.calls.emitter import Emitter, as_pair, output_of
 from amr.tasks.calls.pausing import isolated
@@ -183,7 +184,7 @@ class Folding(Combining):
         """Yield the results for keys that have one state each."""
         results, finish = kernels.finish(self._aggregator, states.values), self._aggregator.finish
         if results is not None:
-            yield Pairs(states.user_keys(), results)
+            yield Pairs(decode_keys(states.keys, states.originals), results)
             return
         for rows, results, _ in self._each_key(
             states, lambda _, one: [finish(one[0])], self._results

@@ -14,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from amr.model.aggregators import Aggregator, Count, Fields, Max, Mean, Min, Sum, Variance
+from amr.model.aggregators import Aggregator, Count, Distinct, Fields, Max, Mean, Min, Sum, Variance
 from amr.model.columns import Column
-from amr.records.arrays import Numbers
-from amr.records.values.columns import MIXED, Record, Repeated, Values
+from amr.records.arrays import Numbers, lengths_of
+from amr.records.values.columns import MIXED, NATIVE, SETS, Record, Repeated, Values
+from amr.records.values.sets import sorted_sets
 
 
 class Marks(NamedTuple):
@@ -45,19 +46,21 @@ def fold(aggregator: Aggregator, values: Values, marks: Marks, combined: bool) -
 
 
 def has_kernel(aggregator: object) -> bool:
-    """Whether plain numbers are folded without Python."""
+    """Whether plain values are folded without Python."""
     if type(aggregator) is Fields:
         return all(map(has_kernel, aggregator.aggregators.values()))
     return type(aggregator) in _KERNELS
 
 
-def finish(aggregator: Aggregator, states: Values) -> Column | None:
+def finish(aggregator: Aggregator, states: Values) -> Column | Values | None:
     """Return the result for each state."""
     if type(aggregator).finish is Aggregator.finish:
         return states.column()
     if type(aggregator).finish is Sum.finish:
         column = states.column()
         return list(map(aggregator.finish, column)) if isinstance(column, list) else column
+    if type(aggregator) is Distinct and states.shape == SETS:
+        return states
     if type(aggregator) is Mean and states.fields():
         totals, counts = (_as_floats(field).native for field in states.fields())
         if totals is not None and totals.type == pa.float64():
@@ -189,6 +192,16 @@ def _variance(_: Aggregator, values: Values, marks: Marks, combined: bool) -> Va
     return Values.record([Values.of(pa.array(field)) for field in state])
 
 
+def _distinct(_: Aggregator, values: Values, marks: Marks, combined: bool) -> Values | None:
+    if values.shape != (SETS if combined else NATIVE):
+        return None
+    items, codes = values.arrays[0], marks.codes
+    if combined:
+        items, codes = items.flatten(), np.repeat(codes, lengths_of(items))
+    sets = sorted_sets(items, codes, marks.keys)
+    return None if sets is None else Values(SETS, (sets,))
+
+
 def _each_field(
     aggregator: Aggregator, values: Values, marks: Marks, combined: bool
 ) -> Values | None:
@@ -211,5 +224,6 @@ _KERNELS: dict[type, Callable[[Aggregator, Values, Marks, bool], Values | None]]
     Max: _extreme,
     Mean: _mean,
     Variance: _variance,
+    Distinct: _distinct,
     Fields: _each_field,
 }

@@ -1,19 +1,17 @@
-"""Drops, a column at a time, the values that cannot change what `Distinct` or `Top` makes of a key.
+"""Drops, a column at a time, the values that cannot change what `Top` makes of a key.
 
-Their states are Python objects, so no kernel can stand in for them. But most values are repeats, or
-far from the top, and Python need never see those.
+Its states are Python objects, so no kernel can stand in for it. But most values are far from the
+top, and Python need never see those.
 """
 
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from amr.model.aggregators import Aggregator, Distinct, Top
-from amr.records.arrays import BINARY, TEXT, Numbers, take
+from amr.model.aggregators import Aggregator, Top
 from amr.records.grouping import Groups
-from amr.records.values.columns import NATIVE, Record, Values
+from amr.records.values.columns import NATIVE, Record
 
 _FEW = 256
 
@@ -22,23 +20,9 @@ def thinned(aggregator: Aggregator, groups: Groups) -> Groups:
     """Return the same keys, maybe with fewer values. The aggregator's states will be the same."""
     if groups.combined or len(groups.values) < _FEW:
         return groups
-    if type(aggregator) is Distinct:
-        return _without_repeats(groups)
     if type(aggregator) is Top and aggregator.key is None:
         return _near_the_top(groups, aggregator.k)
     return groups
-
-
-def _without_repeats(groups: Groups) -> Groups:
-    array = groups.values.native
-    if array is None or array.type not in (TEXT, BINARY, pa.int64()):
-        return groups
-    table = pc.dictionary_encode(array, null_encoding="encode")
-    bits = len(table.dictionary).bit_length()
-    pairs = groups.codes().astype(np.int64) << bits | table.indices.to_numpy()
-    pairs.sort()
-    pairs = pairs[np.concatenate([[True], pairs[1:] != pairs[:-1]])]
-    return _with(groups, Values.of(take(table.dictionary, pairs & (1 << bits) - 1)), pairs >> bits)
 
 
 def _near_the_top(groups: Groups, k: int) -> Groups:
@@ -58,8 +42,5 @@ def _near_the_top(groups: Groups, k: int) -> Groups:
     tops = np.full(len(groups) * k, least)
     np.maximum.at(tops, codes * k + heaps, numbers)
     rows = np.flatnonzero(numbers >= tops.reshape(-1, k).min(axis=1)[codes])
-    return _with(groups, values.take(rows), codes[rows])
-
-
-def _with(groups: Groups, values: Values, marks: Numbers) -> Groups:
-    return replace(groups, values=values, marks=marks, counts=None, sorted_batch=None)
+    kept = values.take(rows)
+    return replace(groups, values=kept, marks=codes[rows], counts=None, sorted_batch=None)

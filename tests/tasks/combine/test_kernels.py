@@ -1,9 +1,11 @@
 """Kernels and shortcuts against the plain definitions of the aggregators."""
 
+import json
 import math
 from datetime import timedelta
 from decimal import Decimal
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import amr
+from amr.formats.text.spelling import plain_texts
 from amr.model.aggregators import state_of
 from amr.records.values.columns import Values
 from amr.tasks.combine import kernels
@@ -102,3 +105,58 @@ def test_a_constant_value_counts_like_any_other(kind, constants, combine):
         expected[key] = kind().finish(reduce(kind().merge, map(kind().start, values)))
     engine = amr.testing.InlineEngine(mappers=1, combine=combine)
     assert engine.run_sync(amr.Job(reduce=kind()), amr.splits(*splits)).to_dict() == expected
+
+
+ITEMS = [
+    st.integers(-3, 3) | st.sampled_from([2**63 - 1, -(2**63)]),
+    st.text('a"é\\\0\n\U0001f600\uffff', max_size=2),
+    st.sampled_from(["b", "a", "ab", "", "É"]),
+    st.binary(max_size=1),
+    st.sampled_from([None, 1, 2, 2**70]),
+]
+
+
+@settings(max_examples=60, deadline=None)
+@given(
+    st.lists(
+        st.one_of([st.lists(st.tuples(st.integers(0, 3), one), max_size=12) for one in ITEMS]),
+        min_size=1,
+        max_size=3,
+    ),
+    st.sampled_from(["off", "task", "node"]),
+    st.sampled_from(["zstd", "none"]),
+)
+def test_distinct_agrees_with_sets(splits, combine, compression):
+    expected = {}
+    for key, value in chain(*splits):
+        expected.setdefault(key, set()).add(value)
+    engine = amr.testing.InlineEngine(reducers=2, combine=combine, compression=compression)
+    result = engine.run_sync(amr.Job(reduce=amr.Distinct()), amr.splits(*splits))
+    assert result.to_dict() == expected
+    assert {type(found) for found in result.to_dict().values()} <= {set}
+
+
+@given(st.one_of([st.lists(one, min_size=1, max_size=9) for one in ITEMS[:4]]))
+def test_a_kernels_sets_need_no_python_and_are_spelled_as_pythons(items):
+    marks = kernels.Marks.of(np.arange(len(items)) % 2, min(len(items), 2))
+    states = kernels.fold(amr.Distinct(), Values.of(items), marks, False)
+    expected = [set(items[0::2]), set(items[1::2])][: marks.keys]
+    assert states.to_list() == expected
+    assert plain_texts(states) == plain_texts(expected)
+    assert plain_texts(states.slice(1, marks.keys)) == plain_texts(expected[1:])
+
+
+@pytest.mark.parametrize("format", ["text", "jsonl"])
+@pytest.mark.parametrize("odd", ["c", 'q"', "\t", None, 0.5, ("d", 4)])
+def test_tuple_keys_are_written_alike_from_a_kernel_and_from_python(tmp_path, format, odd):
+    pairs = [((odd, n % 20, "é"), 1) for n in range(60)]
+    written = []
+    for reduce_ in (amr.Sum(), lambda key, ones: [(key, sum(ones))]):
+        folder = tmp_path / str(len(written))
+        output = amr.Files(folder, format)
+        amr.testing.InlineEngine().run_sync(
+            amr.Job(reduce=reduce_), pairs, reducers=1, output=output
+        )
+        written.append(next(folder.glob("part-*")).read_text().splitlines())
+    assert written[0] == written[1]
+    assert json.dumps([odd, 0, "é"], ensure_ascii=False) in written[0][0]

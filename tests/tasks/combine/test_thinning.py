@@ -1,4 +1,4 @@
-"""`Distinct` and `Top` give the plain answer, however many values are dropped before they run."""
+"""`Top` gives the plain answer, however many values are dropped before it runs."""
 
 import math
 import random
@@ -44,14 +44,3 @@ def test_top(kind, is_sorted, k):
     assert (len(fewer.values) < 3000) == (kind in ("integers", "floats", "tuples"))
     found = [state_of(top, values) for values in fewer.arranged().groups()[1]]
     assert repr(found) == repr([plain_top(values, k) for values in groups.arranged().groups()[1]])
-
-
-@pytest.mark.parametrize("is_sorted", [False, True])
-@pytest.mark.parametrize("kind", ["integers", "texts", "gaps"])
-def test_distinct(kind, is_sorted):
-    groups = groups_of(DRAWS[kind], is_sorted)
-    fewer, whole = thinned(amr.Distinct(), groups).arranged(), groups.arranged()
-    expected = list(map(set, whole.groups()[1]))
-    assert list(map(set, fewer.groups()[1])) == expected
-    assert fewer.records == sum(map(len, expected))
-    assert fewer.row_weights.tolist() == whole.row_weights.tolist()

@@ -48,8 +48,9 @@ def load_libraries(extras: Collection[str] = ()) -> None:
     import pyarrow as pa
 
     pa.set_cpu_count(1)
-    # Tasks make many short-lived tuples and dicts, and few cycles.
-    gc.set_threshold(50_000, 10, 10)
+    # Tasks make many short-lived tuples and dicts, and few cycles. A block of values has fewer than
+    # this, so it is gone again before a collection would walk it.
+    gc.set_threshold(250_000, 10, 10)
     _warm_up()
 
 
