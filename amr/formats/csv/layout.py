@@ -1,8 +1,9 @@
 """Finds a CSV file's delimiter and header in its first rows, or says what is in doubt.
 
-Only the shape of the rows counts, and the names in `types=`: never whether a cell looks like a
-name or a number. The header is the first row that has a name for every column, and the narrower
-rows above it are titles. Every split reads the same head of the file, so all agree.
+The header is the first row that has a name for every column, and the narrower rows above it are
+titles. Only the shape of the rows and the names in `types=` choose it. Whether cells look like
+names or numbers decides only if a doubtful choice is refused. Every split reads the same head of
+the file, so all agree.
 """
 
 import csv
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import dropwhile, zip_longest
 from typing import NamedTuple
 
 from amr.formats.csv.dialect import Dialect, misplaced_quote
@@ -25,6 +27,8 @@ _DELIMITERS = ",;\t|"
 _HEAD_BYTES = 1 << 16
 _HEAD_ROWS = 16
 _MOST_WIDE_TITLES = 3
+_NAME = re.compile(r"\W*[^\W\d]")
+_NUMBER = re.compile(r"\W*\d[\d\We]*", re.IGNORECASE)
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;]*(?:\r\n?|\n)', re.IGNORECASE)
 
 
@@ -123,7 +127,10 @@ def _plain_layout(line: Head, reading: Reading) -> Layout | None:
         return None
     marks = sum(mark.encode() in line.data for mark in reading.delimiter or _DELIMITERS)
     is_full = 1 < layout.width == len(layout.names) and all(layout.names[1:])
-    return layout if is_full and marks == 1 and not layout.dialect.spaced else None
+    # Only the rows below tell a comment from a header, or if spaces follow a last delimiter.
+    last = line.data.rstrip(b" \r\n")[-1:]
+    is_open = line.data.startswith(b"#") or last == layout.dialect.delimiter.encode()
+    return layout if is_full and marks == 1 and not (layout.dialect.spaced or is_open) else None
 
 
 def layout_of(head: Head, reading: Reading, name: str) -> Layout:
@@ -139,7 +146,10 @@ def layout_of(head: Head, reading: Reading, name: str) -> Layout:
     if reading.columns:
         names, data_start = list(reading.columns), head.offset
     else:
-        _check_titles(table, name)
+        if reading.skip_lines is None and not table.is_named:
+            _check_comment(table.rows, where)
+            _check_titles(table, name)
+            _check_one_column(table, name, delimiters)
         names, data_start = _names(table, where, reading), table.rows[0].end
     spelled = resolve_columns(reading.typed, names, f"The header at {where}")
     width = max(len(names), _usual_length(table.rows))
@@ -178,6 +188,7 @@ def _best_table(head: Head, delimiters: str, reading: Reading, name: str) -> _Ta
         for table in tables
         if table.width > 1
         and (not table.titles or table.is_named or (len(table.rows) > 1 and table.margin() > 0))
+        and (table.is_named or not first.is_named)
         and (not is_one_column or table.has_plain_start())
         and (table is first or not table.rows[1:] or any(row.cells[1:] for row in table.rows[1:]))
     ]
@@ -200,11 +211,12 @@ def _table(dialect: Dialect, head: Head, reading: Reading) -> _Table:
     top, width, named = 0, len(reading.columns or ()), None
     if rows and not reading.columns:
         if reading.skip_lines is None:
-            length = _usual_length([row for row in rows if len(row.cells) > 1] or rows)
+            wide = [row for row in rows if len(row.cells) > 1 and not row.raw.startswith(b"# ")]
+            length = _usual_length(wide or rows)
             width = max(row.used for row in rows if len(row.cells) == length)
             # pandas leaves the first column unnamed.
             full = (i for i, r in enumerate(rows) if r.used >= width and all(r.cells[1:width]))
-            top = next(full, 0)
+            top = next((i for i in full if rows[i].used == width or rows[i].raw[:2] != b"# "), 0)
             named = _named_row(rows, top, reading.typed)
             top = top if named is None else named
         width = rows[top].used if named is not None else max(rows[top].used, width)
@@ -265,7 +277,7 @@ def _named_row(rows: list[_Row], top: int, typed: tuple[str, ...]) -> int | None
 
 def _check_titles(table: _Table, name: str) -> None:
     """Refuse a title that may as well be a header that lacks some names, as R writes them."""
-    if not table.titles or table.is_named or table.is_after_blank():
+    if table.is_after_blank():
         return
     for row in table.titles:
         names = sum(1 for cell in row.cells if cell.strip())
@@ -278,6 +290,46 @@ def _check_titles(table: _Table, name: str) -> None:
                 f"title. If it is the header, name all {table.width} columns with columns=[...], "
                 f"skip_lines={row.line}."
             )
+
+
+def _check_comment(rows: list[_Row], where: str) -> None:
+    """Refuse a header that may as well be a comment. NumPy and others start theirs with "#"."""
+    first, below = rows[0], list(dropwhile(lambda row: row.raw.startswith(b"#"), rows))
+    is_row_number = first.cells[0] == "#" and not any(r.raw[:2] == b"# " for r in rows[1:2])
+    if not below or below[0] is first or is_row_number:
+        return
+    if _is_above_numbers(below) or (first.raw[1:2] in b" #" and not _is_above_numbers(rows)):
+        raise InputError(
+            f"{where} starts with '#', so it may be a comment or the header.\n"
+            f"Pass skip_lines={below[0].line - 1} if line {below[0].line} is the header, "
+            f"or skip_lines={first.line - 1} if line {first.line} is."
+        )
+
+
+def _check_one_column(table: _Table, name: str, delimiters: str) -> None:
+    """Refuse a title that may as well be the header of one column, with values such as 1,5."""
+    titles = [row for row in table.titles if not row.raw.startswith(b"# ")]
+    if not titles or titles[0].cells[1:] or _is_above_numbers(table.rows):
+        return
+    header, mark = table.rows[0], table.dialect.delimiter
+    # Semicolons and bars often separate the items of a list within one value.
+    may_be_list = mark in ";|" and mark != delimiters and not titles[1:]
+    is_set_off = table.is_after_blank() or all(row.raw.startswith(b"#") for row in titles)
+    if may_be_list or not is_set_off or not any(map(_NAME.match, header.cells)):
+        raise InputError(
+            f"{name}, line {titles[0].line}, may be a title, or the header of one column with "
+            f"values such as {mark.join(header.cells)!r:.100}.\nPass skip_lines={header.line - 1} "
+            f"if it is a title, or delimiter={';' if mark == ',' else ','!r} for one column."
+        )
+
+
+def _is_above_numbers(rows: list[_Row]) -> bool:
+    """Whether the first row has a name above a column that is mostly numbers."""
+    return any(
+        _NAME.match(top)
+        and 2 * sum(map(bool, map(_NUMBER.fullmatch, cells))) > sum(map(bool, cells))
+        for top, *cells in zip_longest(*(row.cells for row in rows), fillvalue="")
+    )
 
 
 def _names(table: _Table, where: str, reading: Reading) -> list[str]:

@@ -55,6 +55,7 @@ def read(tmp_path, either_parser):
         "Visits,\n,\ncity,n\nOslo,1\nRome,22\n",
         "# one\n# two\n# three\n# four\ncity,n\nOslo,1\nRome,22\n",
         pytest.param("# note\n" * 300 + "city\tn\nOslo\t1\nRome\t22\n", id="many comments"),
+        "# by Ann, Bob, Cy\n# in May, June, July\ncity,n\nOslo,1\nRome,22\n",
         "Visits\n\ncity;n\nOslo;1\nRome;22\n",
         pytest.param(("," * 999 + "\n") * 70 + "city,n\nOslo,1\nRome,22\n", id="many empty rows"),
         "Visits, by city\nin 2024\n\ncity;n\nOslo;1\nRome;22\n",
@@ -94,7 +95,46 @@ def test_doubt_and_damage_are_named(tmp_path, content, message, size):
         records_of(csv(saved(tmp_path, content, "in.csv")), size)
 
 
+@pytest.mark.parametrize(
+    ("content", "delimiter"),
+    [
+        ("price\n1,5\n2,5\n3,25\n", ";"),
+        ("price\n2\n1,5\n3,25\n4,5\n", ";"),
+        ("price\n\n1,5\n2,5\n", ";"),
+        ("weight\n1,5 kg\n2,5\n", ";"),
+        ("name\nDoe,Jane\nRoe,Ann\n", ";"),
+        ("tags\n\nu|v\nw|x\n", ","),
+        ("#tags\nu;v\nw;x\n", ","),
+    ],
+)
+def test_one_column_is_not_taken_for_a_table_under_a_title(read, content, delimiter):
+    with pytest.raises(InputError, match=f"(?s)line 1, may be a title.*delimiter='{delimiter}'"):
+        read(content)
+    name, *values = filter(None, content.splitlines())
+    assert read(content, delimiter=delimiter) == [{name: value} for value in values]
+
+
+@pytest.mark.parametrize(
+    ("comments", "table"),
+    [
+        ("# by Ann, 2024\n", "city,n\nOslo,1\nRome,22\n"),
+        ("#by Ann,Bob\n", "city,n\nOslo,1\nRome,22\n"),
+        ("# one\n# two, three\n# four\n\n", "city,n\nOslo,1\nRome,22\n"),
+        ("# by Ann, Bob\n", "name,team\nAnn,red\n"),
+        ("# note\n", "price\n1\n2\n"),
+        ("#\n# one, two\n#\n", "price\n1\n2\n"),
+    ],
+)
+def test_a_comment_as_wide_as_the_table_is_not_taken_for_its_header(read, comments, table):
+    lines = comments.count("\n")
+    with pytest.raises(InputError, match=f"a comment or the header.\nPass skip_lines={lines} "):
+        read(comments + table)
+    assert read(comments + table, skip_lines=lines) == read(table)
+
+
 def test_options_settle_doubt(read):
+    assert read("u|v\nw|x\n", types={"u|v": str}) == [{"u|v": "w|x"}]
+    assert read("# name,team\nAnn,red\n", skip_lines=0) == [{"# name": "Ann", "team": "red"}]
     assert read("tags\na|b\n", delimiter=",") == [{"tags": "a|b"}]
     assert read('"Visits, 2024\n\ncity,n\nOslo,1\nRome,22', skip_lines=1) == CLEAN
     assert read("Visits\ncity;n\nOslo;1\nRome;22", delimiter=";") == CLEAN
@@ -120,6 +160,7 @@ def test_what_only_looks_odd(read):
     assert len(read("key,value\na,x\n1,y\n2,z\n")) == 3
     assert read("") == read("\n") == read("a,b\n") == read("a,b\n", types={"a": int}) == []
     assert read("name\nx\n\ny;z\nw\n") == [{"name": "x"}, {"name": "y;z"}, {"name": "w"}]
+    assert read("Staff\n\nname,team\nAnn,red\n") == [{"name": "Ann", "team": "red"}]
     assert read("n;price\na;1,5\n") == [{"n": "a", "price": "1,5"}]
     assert read(",n\n0,007\n") == [{"": "0", "n": "007"}]
     assert read('a,b\n5" pipe,"x\ny"\n') == [{"a": '5" pipe', "b": "x\ny"}]
@@ -146,6 +187,11 @@ def test_what_only_looks_odd(read):
         "Price; net\n1\n2\n",
         "Price; net,u|v\n",
         "Price; net,u|v\n1,2\n",
+        "#,name\nx,Ann\n2,Bob\n",
+        "#name,team\nAnn,red\nBob,blue\n",
+        "# x, y\n1.5e+00,2.5e-01\n3.5e+00,4.5e-01\n",
+        "#tag,n\n#cats,1\n#dogs,2\nfish,3\n",
+        "# of items\n1\n2\n",
         "Word\nApple\nfig\npear\nplum\n",
     ],
 )
@@ -371,7 +417,24 @@ def test_decimal_commas(read):
 
 def test_the_first_line_alone_gives_the_layout_that_all_rows_give(tmp_path, monkeypatch):
     draw, sources = random.Random(0), []
-    cells = ["a", "b", "c", "d", "A", "", " ", " e", "#", "1;2", "x|y", '"q,r"', '"', "sep=;"]
+    cells = [
+        "a",
+        "b",
+        "c",
+        "d",
+        "A",
+        "",
+        " ",
+        " e",
+        "#",
+        "#f",
+        "1",
+        "1;2",
+        "x|y",
+        '"q,r"',
+        '"',
+        "sep=;",
+    ]
     for number in range(1500):
         mark, width = draw.choice(",,;\t"), draw.randint(1, 3)
         lengths = [width + (draw.random() < 0.1) for _ in range(draw.randint(1, 4))]
