@@ -38,6 +38,7 @@ def advice(action, error=amr.InputError):
             ("city,n\nOslo,1\nRome,22\n".encode(name), {}, CLEAN)
             for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
         ],
+        ("Oslo,1\nRome,22\n".encode("utf-16-le"), {"columns": ["city", "n"]}, CLEAN),
         ("a,n\nx,\\N\n", {"types": {"n": int}}, [{"a": "x", "n": None}]),
         ("a;n\nx;1.234,5\n", {"types": {"n": float}}, [{"a": "x", "n": 1234.5}]),
     ],
@@ -64,7 +65,7 @@ def test_a_function_of_your_own(tmp_path):
 
 
 @pytest.mark.parametrize("reader", [amr.text, amr.jsonl])
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-32"])
 def test_the_encoding_of_lines(tmp_path, reader, encoding):
     content = '"5 €"\n"é"\n'
     path = saved(tmp_path, content.encode(encoding))

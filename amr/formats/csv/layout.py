@@ -160,7 +160,8 @@ def head_of(file: InputFile, reading: Reading) -> Head:
     """Return the first lines of a file, after those of `skip_lines`."""
     data, offset, line, to_skip = b"", 0, 1, reading.skip_lines or 0
     whole = Span(file, 0, file.size_bytes)
-    with closing(read_blocks(whole, reading.encoding, block_bytes=_HEAD_BYTES)) as blocks:
+    blocks = read_blocks(whole, reading.encoding, block_bytes=_HEAD_BYTES, refuses_utf16=True)
+    with closing(blocks):
         for block in blocks:
             data += block.data
             if line <= to_skip:
@@ -336,8 +337,6 @@ def _names(table: _Table, where: str, reading: Reading) -> list[str]:
     row = table.rows[0]
     try:
         text = row.raw.decode(reading.encoding.of_blocks)
-        if b"\0" in row.raw[:2]:  # UTF-16 without a byte order mark is valid UTF-8.
-            raise UnicodeDecodeError("", row.raw, 0, 1, "")
         names = [cell.strip() for cell in table.dialect.fields(text)]
     except UnicodeDecodeError as error:
         raise reading.encoding.refusal(where, error) from None

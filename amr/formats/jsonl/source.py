@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, get_args, get_origin
 from amr.formats.declared import PLAIN_TYPES, SampledFiles, parser_of, unparsed
 from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.paths import Paths
-from amr.formats.text.blocks import Block, Span, read_blocks
+from amr.formats.text.blocks import Block, Span
 from amr.formats.text.limits import MOST_NESTING
 from amr.formats.text.line_ends import line_edges, with_line_feeds
 from amr.formats.text.source import LineSource
@@ -51,12 +51,12 @@ class JsonLines(LineSource, SampledFiles):
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
         """Yield lists of decoded values."""
-        return map(self._decoded, read_blocks(split.part, self.encoding, block_bytes=_CHUNK_BYTES))
+        return map(self._decoded, self._read(split.part, _CHUNK_BYTES))
 
     def batches(self, split: Split) -> Iterator[Chunk]:
         """Yield batches with a column for each field of the objects."""
         is_plain = all(kind in PLAIN_TYPES for kind in _declared_leaves(self.types))
-        for block in read_blocks(split.part, self.encoding):
+        for block in self._read(split.part):
             batch = None
             if is_plain:
                 with suppress(ValueError):  # Bad bytes, bad JSON, or other than the usual types.
@@ -70,7 +70,7 @@ class JsonLines(LineSource, SampledFiles):
     def _sample_schema(self) -> pa.Schema:
         def first_chunk(file: InputFile, size_bytes: int) -> Chunk:
             span = Span(file, 0, file.size_bytes)
-            with closing(read_blocks(span, self.encoding, block_bytes=size_bytes)) as blocks:
+            with closing(self._read(span, size_bytes)) as blocks:
                 return self._decoded(next(blocks))
 
         return self._schema_of(first_chunk, self.types)

@@ -87,10 +87,12 @@ def read_blocks(
     after_last_record: Callable[[bytes], int] = after_last_line,
     skip_bytes: int = 0,
     block_bytes: int = BLOCK_BYTES,
+    refuses_utf16: bool = False,
 ) -> Generator[Block, None, None]:
     """Yield at least one block, maybe empty. Their sizes add up to the span's.
 
-    The first `skip_bytes` of the file, and a byte order mark, are left out.
+    The first `skip_bytes` of the file, and a byte order mark, are left out. `refuses_utf16` holds
+    only for a whole file, so that no cut changes the verdict.
     """
     file, counted = span.file, span.start
     with file.open() as stored:
@@ -114,6 +116,8 @@ def read_blocks(
         held, wanted_bytes, ended = b"", block_bytes, False
         while not ended:
             held, ended = _filled(held, pieces, wanted_bytes)
+            if refuses_utf16 and offset == 0 and span.end - span.start == file.size_bytes:
+                encoding.refuse_utf16(held, file.name)
             if offset == 0 and held.startswith(BOM_UTF8):
                 skip_bytes = max(skip_bytes, len(BOM_UTF8))
             if offset < skip_bytes:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from amr.model.errors import InputError, UsageError
 
+START_BYTES = 512
 _ONE_BYTE = ("ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman")
 
 # While transcoding, a bad byte becomes 0xFF, which is never UTF-8. Its line is then refused later,
@@ -54,6 +55,19 @@ class Encoding:
             return data
         text = data.decode(self.of_blocks)
         return data if self.of_blocks == "utf-8" else text.encode()
+
+    def refuse_utf16(self, data: bytes, name: str) -> None:
+        """Refuse a file that starts as UTF-16 or UTF-32 does. Either may also be valid UTF-8."""
+        if self.name != "utf-8" or b"\0" not in (head := data[:START_BYTES]):
+            return
+        # In alphabets from Latin to Arabic, every other byte is below 7. Stray NULs keep no step.
+        even, odd = (sum(byte < 7 for byte in head[at::2]) for at in (0, 1))
+        if abs(even - odd) > max(1, len(head) // 5):
+            likely = f"utf-{32 if min(even, odd) > len(head) // 5 else 16}-{'bl'[odd > even]}e"
+            raise InputError(
+                f"{name} is not utf-8 text: it starts with {head[:20]!r}.\n"
+                f'Name the file\'s encoding, for example encoding="{likely}".'
+            )
 
     def refusal(self, place: str, error: UnicodeDecodeError) -> InputError:
         """Return the error for a record with a bad byte."""

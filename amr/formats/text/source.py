@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from amr.formats.storage.input_file import InputFile
 from amr.formats.storage.paths import Paths
 from amr.formats.storage.splitting import FileSource, spread
 from amr.formats.text.blocks import Block, Span, read_blocks, whole
-from amr.formats.text.decoding import Encoding
+from amr.formats.text.decoding import START_BYTES, Encoding
+from amr.formats.text.limits import BLOCK_BYTES
 from amr.formats.text.line_ends import line_edges, with_line_feeds
 from amr.model.errors import UsageError
 from amr.model.stores import Chunk, Split
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 class LineSource(FileSource):
     """Files of lines. Any byte may start a split, unless a subclass says otherwise."""
+
+    binary = False
 
     def __init__(self, paths: Paths, encoding: str) -> None:
         super().__init__(paths)
@@ -48,11 +51,18 @@ class LineSource(FileSource):
         chosen = spread(range(len(edges) - 1), count)
         return [Span(span.file, edges[index], edges[index + 1]).split() for index in chosen]
 
+    def _read(self, span: Span, block_bytes: int = BLOCK_BYTES) -> Generator[Block]:
+        return read_blocks(
+            span, self.encoding, block_bytes=block_bytes, refuses_utf16=not self.binary
+        )
+
     def _can_cut(self, file: InputFile) -> bool:
         return not self.encoding.transcoded and file.can_cut
 
     def _split_starts(self, span: Span, split_bytes: int) -> Iterable[int]:
         """Return where each split but the first starts."""
+        if not self.binary and span.end - span.start == span.file.size_bytes:
+            next(self._read(span, START_BYTES))  # No task will read it whole, and refuse UTF-16.
         return range(span.start + split_bytes, span.end, split_bytes)
 
     def _probe_edges(self, span: Span, size_bytes: int) -> Sequence[int]:
@@ -72,7 +82,7 @@ class Text(LineSource):
 
     def chunks(self, split: Split) -> Iterator[Chunk]:
         """Yield lists of lines, or of `(offset, line)`."""
-        for block in read_blocks(split.part, self.encoding):
+        for block in self._read(split.part):
             records, kept = self._lines(block)
             if self.offsets:
                 records = list(zip(_offsets(block, kept).tolist(), records, strict=True))
@@ -83,7 +93,7 @@ class Text(LineSource):
         import pyarrow as pa
 
         kind = pa.binary() if self.binary else pa.string()
-        for block in read_blocks(split.part, self.encoding):
+        for block in self._read(split.part):
             try:
                 column = _column(
                     block.data if self.binary else self.encoding.utf8(block.data), kind

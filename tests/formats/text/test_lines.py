@@ -83,6 +83,34 @@ def test_other_encodings(tmp_path, encoding):
     assert records_of(source, 1) == [row["line"] for row in rows_of(source, 1)] == lines
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("lines", [["a"], ["", "one two"] * 200, ["привет, мир", "да"]])
+@pytest.mark.parametrize("size", [None, 1])
+def test_utf16_without_a_byte_order_mark_is_refused(tmp_path, encoding, lines, size):
+    path = saved(tmp_path, "".join(f"{line}\n" for line in lines).encode(encoding))
+    for read in (records_of, rows_of):
+        with skipping(), pytest.raises(InputError, match=f'encoding="{encoding}"'):
+            read(text(path), size)
+    assert records_of(text(path, encoding), size) == lines
+    assert records_of(text(path, None)) == path.read_bytes().splitlines()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["a\0b"],
+        ["\0first", "second\0"],
+        ["\0" * 600 + "a log that was truncated while it was open"],
+        ["./a.txt\0./b.txt\0./c.txt\0" * 30],
+        ["a\0b\0c\0", "a longer line of plain text " * 5],
+        ["Oslo\0\0\0\0\0\0", "Trondheim\0"] * 50,
+    ],
+)
+def test_utf8_keeps_its_nuls(tmp_path, lines):
+    source = text(saved(tmp_path, "\n".join(lines)))
+    assert records_of(source) == records_of(source, 3) == lines
+
+
 def test_a_bad_utf16_character_has_its_line(tmp_path):
     path = saved(tmp_path, "a\nb\ud800c\nd".encode("utf-16", "surrogatepass"))
     with pytest.raises(InputError, match="line 2 is not utf-16"):
