@@ -4,14 +4,13 @@ import copy
 import json
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from amr.model.errors import InputError
 from amr.model.urls import is_url, shown
 from amr.report.format_1 import upgraded
 from amr.report.html.viewable import Viewable
-from amr.report.saving import FilePath, load_json, save
+from amr.report.saving import FilePath, load_json, local_path, save
 from amr.report.shape import FORMAT, first_flaw
 from amr.report.text.summary import summarize
 from amr.report.text.tables import report_text
@@ -73,7 +72,7 @@ class Report(Mapping[str, Any], Viewable):
         """Read a saved report, or the one in a job's output folder."""
         if is_url(str(path)):
             raise InputError(f"{shown(str(path))} is not on this machine. Copy the report here.")
-        file = Path(path).expanduser()
+        file = local_path(path)
         if os.path.isdir(file):
             file /= "_report.json"
         return cls.of(load_json(file, _HINT), str(file))

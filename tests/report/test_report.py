@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import enum
+import io
 import json
 
 import numpy as np
@@ -98,6 +99,13 @@ def test_a_bad_file_gets_a_clear_error(tmp_path, text, words):
 def test_an_unwritable_path_gets_a_clear_error(tmp_path):
     with pytest.raises(OutputError, match=r"Cannot write .* directory"):
         report_of(measured()).to_json(tmp_path)
+
+
+@pytest.mark.parametrize("path", [5, True, b"run.json", ["run.json"], io.StringIO()])
+@pytest.mark.parametrize("method", ["to_json", "to_trace", "to_html", "load"])
+def test_a_path_of_the_wrong_type_gets_a_clear_error(method, path):
+    with pytest.raises(UsageError, match="must be a file's name"):
+        getattr(report_of(measured()), method)(path)
 
 
 def test_without_the_html_extra_a_notebook_gets_the_table(monkeypatch, tmp_path):
