@@ -16,6 +16,7 @@ from typing import Annotated, Any
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from amr.formats.text.parts import LINE_FORMATS
+from amr.model.checks import check_choice
 from amr.model.errors import UsageError
 from amr.model.settings.cluster import Cluster, Costs
 from amr.model.settings.faults import Kill
@@ -85,12 +86,14 @@ _GROUPS = (
 )
 
 
-def _flags(names: Sequence[str]) -> object:
+def _flags(names: Sequence[str], vary: bool = False) -> object:
     """Return a dataclass that cyclopts turns into flags. A flag that is left out is None."""
     declared = []
     for name in names:
         kind: Any = bool if name in _FIELDS and _FIELDS[name].type is bool else str
         text = _HELP.get(name, "")
+        if vary and kind is bool:
+            kind, text = str, f"{text} It is off, on, or off,on."
         if name in _REPEATED:
             kind, text = list[str], f"{text} Each is {_REPEATED[name]}."
         group = _GROUPS.get(name, _OPTIONS)
@@ -102,7 +105,9 @@ def _flags(names: Sequence[str]) -> object:
 
 
 RunFlags: Any = _flags(list(_HELP))
-CompareFlags: Any = _flags([n for n in _HELP if _GROUPS.get(n) is not _OUTPUT and n != "trace"])
+CompareFlags: Any = _flags(
+    [n for n in _HELP if _GROUPS.get(n) is not _OUTPUT and n != "trace"], vary=True
+)
 NetworkFlags: Any = _flags(["network", *_NETWORK_HELP])
 CheckFlags: Any = _flags(["params", "reducers", "partition", "skip_bad_records"])
 
@@ -141,8 +146,7 @@ def options_of(flags: object, vary: bool = False) -> dict[str, Any]:
     given = {name: v for name, v in (vars(flags) if flags else {}).items() if v is not None}
     choices = {}
     for name, value in given.items():
-        parts = value.split(",") if vary and isinstance(value, str) else [value]
-        choices[name] = [_value(name, part) for part in parts]
+        choices[name] = [_value(name, part) for part in (_varied(name, value) if vary else [value])]
     shape = {name: choices.pop(name) for name in _NETWORK_HELP if name in choices}
     if shape:
         choices["network"] = _networks(choices.get("network", [None]), shape)
@@ -159,6 +163,13 @@ def options_of(flags: object, vary: bool = False) -> dict[str, Any]:
 
         options["output"] = output_for(options.get("output"), **form)
     return options
+
+
+def _varied(name: str, given: Any) -> Sequence[object]:
+    if name in ("speeds", "costs", "links"):
+        named = _assignments(name, given).items()
+        return list(product(*([f"{key}={one}" for one in text.split(",")] for key, text in named)))
+    return given.split(",") if isinstance(given, str) else [given]
 
 
 def _networks(rates: list[Any], shape: dict[str, list[object]]) -> list[Network | None]:
@@ -198,6 +209,9 @@ def _value(name: str, given: Any) -> Any:
             return None
         case "racks" | "oversubscription" | "hosts" | "cores":
             return _number(given)
+        case "backups" if isinstance(given, str):
+            check_choice(given.strip(), "--backups", ("off", "on"))
+            return given.strip() == "on"
         case "output":
             return given
     if name in _FIELDS and _FIELDS[name].type is int:

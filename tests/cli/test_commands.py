@@ -91,6 +91,25 @@ def test_compare_varies_lists_and_the_shape_of_the_network(call):
     assert [row["job"] for row in csv.DictReader(out.splitlines())] == ["wordcount", "sort"]
 
 
+def test_compare_varies_backups_and_named_values(call):
+    def settings(flags, *names):
+        out = call("compare", "wordcount", "in.txt", "--hosts", "2", "--csv", "-", *flags.split())[
+            1
+        ]
+        return [tuple(map(row.get, names)) for row in csv.DictReader(out.splitlines())]
+
+    flags = "--backups off,on --speed host-0=2 --speed host-1=1,0.2"
+    assert sorted(settings(flags, "backups", "cluster")) == [
+        (backups, f"2 hosts, host-0 at 2, host-1 at {speed}")
+        for backups in ("False", "True")
+        for speed in ("0.2", "1")
+    ]
+    assert settings("--cost task=1s,2s --backups on", "costs") == [("task 1s",), ("task 2s",)]
+    assert len(set(settings("--network 1Gbit/s --link host-0=1Mbit/s,2Mbit/s", "network"))) == 2
+    status, _, err = call("compare", "wordcount", "in.txt", "--hosts", "2", "--backups", "yes")
+    assert (status, "off, on" in err) == (2, True)
+
+
 def test_check_passes_a_lawful_job_and_fails_a_mean_of_means(call):
     Path("mean.py").write_text(MEAN_OF_MEANS)
     Path("in.txt").write_text("1\n2\n9\n40\n")
