@@ -24,6 +24,7 @@ from amr.engine.coordinator import Coordinator
 from amr.engine.fault_plan import StageFaults
 from amr.executors.virtual.efforts import Effort, Failure, Need, Part
 from amr.executors.virtual.traffic import Parcel, Traffic
+from amr.model.settings.options import Options
 from amr.report.measurements import Span
 from amr.schedule import events as e
 from amr.schedule.tasks import Kind, Try
@@ -52,17 +53,16 @@ class Loop:
     def __init__(
         self,
         coordinator: Coordinator,
-        traffic: Traffic,
+        options: Options,
         faults: StageFaults,
-        *,
-        outbox_bytes: float = math.inf,
+        began_s: float,
         wire_byte_s: float = 0.0,
     ) -> None:
         self._coordinator = coordinator
         self._layout = coordinator.policy.layout
-        self._traffic = traffic
+        self._traffic = Traffic(coordinator, options.links, began_s)
         self._faults = faults
-        self._outbox_bytes = outbox_bytes
+        self._outbox_bytes = options.outbox_bytes
         self._wire_byte_s = wire_byte_s
         self.now_s = 0.0
         self._timers: list[tuple[float, int, Callable[[], object]]] = []

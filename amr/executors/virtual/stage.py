@@ -23,7 +23,6 @@ from amr.executors.virtual.efforts import Effort, Failure
 from amr.executors.virtual.loop import Loop
 from amr.executors.virtual.real_tasks import Keys, Plan, RealTasks
 from amr.executors.virtual.task_cache import CachedRuns, TaskCache, shared_cache
-from amr.executors.virtual.traffic import Traffic
 from amr.formats.spool import SpoolSink
 from amr.model.errors import writing_to
 from amr.model.stores import Split
@@ -94,13 +93,8 @@ class VirtualStage:
             pools_splits=stage.combines and level in ("node", "rack"),
         )
         coordinator = Coordinator(policy, self._journal, splits, stage.broadcast_bytes)
-        loop = Loop(
-            coordinator,
-            Traffic(coordinator, options.links, self._watcher.began_s),
-            self._faults,
-            outbox_bytes=options.outbox_bytes,
-            wire_byte_s=float(options.costs.wire_byte) if options.costs else 0.0,
-        )
+        wire_byte_s = float(options.costs.wire_byte) if options.costs else 0.0
+        loop = Loop(coordinator, options, self._faults, self._watcher.began_s, wire_byte_s)
         playing, plan = loop.run(split_bytes), Plan(policy, handover, loop.open_attempts)
         effort: Effort | Failure | None = None
         while True:

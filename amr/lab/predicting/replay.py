@@ -16,7 +16,6 @@ from amr.engine.fault_plan import StageFaults
 from amr.engine.journal import Journal
 from amr.executors.virtual.efforts import Effort, Need, Part, Wave
 from amr.executors.virtual.loop import Loop
-from amr.executors.virtual.traffic import Traffic
 from amr.model.settings.options import Options
 from amr.report.figures import stage_report
 from amr.report.measurements import Measurements, PartitionLoad
@@ -156,13 +155,7 @@ def replay(workload: Workload, options: Options, began_s: float) -> Fields:
         backups=options.backups,
     )
     journal = Journal(options, layout, Watcher())
-    coordinator = Coordinator(policy, journal, ())
-    loop = Loop(
-        coordinator,
-        Traffic(coordinator, options.links, began_s),
-        StageFaults(Counter(), {}),
-        outbox_bytes=options.outbox_bytes,
-    )
+    loop = Loop(Coordinator(policy, journal, ()), options, StageFaults(Counter(), {}), began_s)
     playing, effort = loop.run([split.size_bytes for split in workload.splits]), None
     with suppress(StopIteration):
         while True:
