@@ -5,18 +5,21 @@ one place: `Put` a value there, `Keep` the worker's own, or leave `Only` some me
 them in the worker, and notes how to undo each.
 """
 
+import gc
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from enum import Enum, EnumType, auto
 from functools import reduce
 from queue import Queue, SimpleQueue
-from threading import Event
+from threading import Event, local
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from amr.caller.origins import Origin, home_of, origin_of
 from amr.caller.refusal import Refused
 from amr.model.copies import ATOMS
 from amr.model.errors import UsageError
@@ -31,6 +34,12 @@ _OF_THE_PROCESS = ("rich", "tqdm", "logging", "ctypes")
 _VARYING = re.compile(r"0x|\{")
 """An address in memory, or the order of a set, differs between processes."""
 _LAYOUT = ("__slots__", "__match_args__", "_fields")
+_DUCKDB_TABLES = """
+    select format('"{}"."{}"."{}"', database_name, schema_name, replace(table_name, '"', '""')),
+        sql, path is null
+    from duckdb_tables() join duckdb_databases() using (database_name)
+    union all select view_name, sql, false from duckdb_views() where not internal order by all
+"""
 
 
 class Mark(Enum):
@@ -84,6 +93,8 @@ class Keep(NamedTuple):
     refusal: str
     is_shared: bool = False
     """Whether amr itself may use what is here, so that no `Refused` can stand in."""
+    in_full: bool = False
+    """Whether the fingerprint also spells out the value's contents."""
 
 
 class Only(NamedTuple):
@@ -103,12 +114,21 @@ def members_of(owner: object) -> dict[object, object]:
     return dict(owner if isinstance(owner, dict) else getattr(owner, "__dict__", {}))
 
 
-def fingerprint(value: object, depth: int = 2) -> str:
+def per_thread(value: local) -> list[tuple[str, object]]:
+    """Return the attributes of all threads. Only the garbage collector can show them to another."""
+    tables = (one for one in gc.get_referents(value) if type(one) is dict)
+    threads = [own for one in tables for key, own in one.copy().items() if type(key) is not str]
+    return [item for own in threads for item in own.copy().items()]
+
+
+def fingerprint(value: object, depth: int = 2, in_full: bool = False) -> str:
     """Describe a value in words that two processes agree on if they made it in the same way."""
     kind = type(value)
     if kind in ATOMS:
         return repr(value)
-    words: list[object] = [kind.__module__, kind.__qualname__]
+    if issubclass(kind, local):  # Its attributes are compared one by one.
+        return kind.__qualname__
+    words: list[object] = [kind.__module__, kind.__qualname__, in_full and _spelled(value)]
     if isinstance(value, type):
         words += [base.__name__ for base in value.__mro__]
         words += [sorted(vars(value).get(name, ())) for name in _LAYOUT]
@@ -127,6 +147,12 @@ def fingerprint(value: object, depth: int = 2) -> str:
             if not path:  # The database is in memory, so a worker has only what the import put in.
                 schema = connection.execute("PRAGMA schema_version").fetchone()[0]
                 words += [schema, connection.total_changes]
+    elif isinstance(value, getattr(sys.modules.get("duckdb"), "DuckDBPyConnection", ())):
+        # A cursor is a second connection, and so leaves the caller's pending result alone.
+        with suppress(Exception), cast(Any, value).cursor() as cursor:
+            for name, definition, is_in_memory in cursor.execute(_DUCKDB_TABLES).fetchall():
+                rows = f"select count(*), sum(hash(amr_row)) from {name} amr_row"
+                words += [name, definition, is_in_memory and cursor.execute(rows).fetchall()]
     elif isinstance(value, Event):
         words.append(value.is_set())
     elif isinstance(value, Queue | SimpleQueue):
@@ -141,13 +167,17 @@ def fingerprint(value: object, depth: int = 2) -> str:
 
 
 def _settings(value: object) -> Iterator[str]:
-    """Describe the attributes that are named as the constructor's arguments, such as `api_key`.
+    """Describe an object's public dicts, and what is named as an argument of its constructor.
 
-    Those are a client's settings. Its other attributes change with use, and say nothing.
+    Those are its settings, such as `api_key`. Other attributes change with use, and say nothing.
     """
     if type(value).__module__.partition(".")[0] in _OF_THE_PROCESS:
         return
     held = getattr(value, "__dict__", {})
+    if origin_of(home_of(type(value))) is Origin.INSTALLED:  # The user's own are sent in parts.
+        for name, member in sorted(held.items()):
+            if type(member) in (dict, ChainMap) and not name.startswith("_"):
+                yield f"{name}={_spelled(member, depth=6)}"
     made_by = (vars(base).get("__init__") for base in type(value).__mro__)
     for code in (one.__code__ for one in made_by if isinstance(one, FunctionType)):
         for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
@@ -159,6 +189,8 @@ def _spelled(value: object, depth: int = 3) -> str:
     """Return the contents of plain data and of objects that compare by value, or else nothing."""
     if type(value) in ATOMS:
         return repr(value)
+    if isinstance(value, FunctionType):
+        return value.__code__.co_qualname
     if isinstance(value, Mapping | Set | list | tuple):
         items = value.items() if isinstance(value, Mapping) else value
         return repr(sorted(_spelled(item, depth - 1) for item in items)) if depth else ""
@@ -182,7 +214,7 @@ def apply(changes: Iterable[Change], left: Collection[Place], undo: ExitStack) -
                 is_removable = not isinstance(owner, type) or type(value) is FunctionType
                 if step not in change.members and is_removable:
                     _put(place.then(step), Mark.ABSENT, undo)
-        elif fingerprint(place.read()) != change.fingerprint:
+        elif fingerprint(place.read(), in_full=change.in_full) != change.fingerprint:
             if change.is_shared:
                 raise UsageError(change.refusal)
             _put(place, Refused(change.refusal), undo)

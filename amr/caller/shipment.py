@@ -29,6 +29,7 @@ from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from functools import _lru_cache_wrapper
 from pkgutil import resolve_name
+from threading import local
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import NamedTuple, Protocol
 
@@ -54,7 +55,18 @@ from amr.caller.origins import (
     own_stamps,
     patched_name,
 )
-from amr.caller.places import Change, Keep, Mark, Only, Place, Put, apply, fingerprint, members_of
+from amr.caller.places import (
+    Change,
+    Keep,
+    Mark,
+    Only,
+    Place,
+    Put,
+    apply,
+    fingerprint,
+    members_of,
+    per_thread,
+)
 from amr.caller.reach import Reach
 from amr.caller.refusal import MOCK_ADVICE, Refused, is_mock
 from amr.caller.settings import Settings
@@ -66,6 +78,10 @@ BY_VALUE: Reduction = ()
 """Asks the pickler for its own copy of a function, with the globals that it names."""
 
 _MOST_STEPS = 6
+_OF_A_THREAD = (
+    "cannot be sent to the workers: it belongs to a thread, and importing its module does not make "
+    "the same. Pass it in params=, set it in Mapper.setup(), or use a contextvars.ContextVar."
+)
 _SINGLETONS = (
     *("os:environ", "dataclasses:MISSING", "dataclasses:_HAS_DEFAULT_FACTORY"),
     *("sys:__stdout__", "sys:__stderr__", "sys:stdin", "sys:stdout", "sys:stderr"),
@@ -327,6 +343,15 @@ class _Packer:
         )
         members = members_of(value) if _has_parts(value) and len(place.steps) < _MOST_STEPS else {}
         yield Keep(place, fingerprint(value), refusal, is_shared)
+        if isinstance(value, local):
+            # This thread is not the caller's, and cannot tell whose a value is. So none is sent.
+            members, held = {}, per_thread(value)
+            yield Only(place, [name for name, _ in held])
+            for name, member in held:
+                at, own = place.then(name), fingerprint(member, in_full=True)
+                yield Keep(at, own, f"{at} {_OF_A_THREAD}", in_full=True)
+                if type(member) not in ATOMS:
+                    self._kept.append(at)
         if not members or not ATOMS.issuperset(map(type, members)):
             self._kept.append(place)
             self._reach.see_inside(value)

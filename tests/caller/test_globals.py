@@ -348,6 +348,71 @@ def test_a_change_inside_what_cannot_travel_is_refused(engine, module, name, cha
     m.DB.close()
 
 
+HIDDEN = """
+import sqlite3, threading
+import duckdb, jinja2
+
+class State(threading.local):
+    def __init__(self):
+        self.tenant = "old"
+
+LOCAL, STATE = threading.local(), State()
+LOCAL.limits = {"rows": 1}
+STATE.unit = "m"
+DUCK = duckdb.connect()
+DUCK.execute('create table "my t" as select 1 x')
+ENV = jinja2.Environment(loader=jinja2.DictLoader({"page": "{{ site.name | upper }} {{ year }}"}))
+ENV.globals["site"] = {"name": "old"}
+PAGE = ENV.get_template("page")
+
+def local(): return getattr(LOCAL, "tenant", "none").upper(), LOCAL.limits["rows"]
+def state(): return STATE.tenant.upper(), STATE.unit
+def duck(): return DUCK.execute('select sum(x) from "my t"').fetchall()
+def env(): return ENV.get_template("page").render()
+def page(): return PAGE.render()
+
+def lazy():
+    if not getattr(LOCAL, "is_open", False):
+        LOCAL.is_open, LOCAL.db = True, sqlite3.connect(":memory:")
+    return LOCAL.db.execute("select 1").fetchall()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("local", lambda m: setattr(m.LOCAL, "tenant", "new")),
+        ("local", lambda m: m.LOCAL.limits.update(rows=5)),
+        ("state", lambda m: setattr(m.STATE, "tenant", "new")),
+        ("duck", lambda m: m.DUCK.execute('insert into "my t" values (5)')),
+        ("duck", lambda m: m.DUCK.execute('update "my t" set x = 5')),
+        ("duck", lambda m: m.DUCK.execute("create view v as select 1")),
+        ("env", lambda m: m.ENV.globals.update(year=2024)),
+        ("env", lambda m: m.ENV.globals["site"].update(name="new")),
+        ("env", lambda m: m.ENV.filters.update(upper=lambda text: text)),
+        ("page", lambda m: m.ENV.globals.update(year=2024)),
+    ],
+)
+def test_a_change_to_hidden_state_is_refused_and_mere_use_is_not(engine, module, name, change):
+    pytest.importorskip("duckdb")
+    m = module(HIDDEN)
+    function = getattr(m, name)
+    assert function() == answer(engine, function)
+    change(m)
+    with pytest.raises(amr.UsageError, match=rf"\.{name.upper()}(\.\w+)? cannot be sent"):
+        answer(engine, function)
+
+
+def test_a_run_leaves_a_threads_connection_and_a_pending_result_alone(engine, module):
+    pytest.importorskip("duckdb")
+    m = module(HIDDEN)
+    assert m.lazy() == answer(engine, m.lazy)
+    m.LOCAL.db.close()
+    m.DUCK.execute("select 7")
+    assert answer(engine, m.duck) == [(1,)]
+    assert m.DUCK.fetchall() == [(7,)]
+
+
 def test_a_console_may_differ_with_the_terminal(engine, module):
     m = module("""
         import os, rich.console
