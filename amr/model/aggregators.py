@@ -17,6 +17,7 @@ from amr.model.checks import check_count
 from amr.model.copies import copy_of
 from amr.model.errors import UsageError
 
+_FEW_TO_RANK = 64
 _Spread = tuple[int, object, float, float]
 
 
@@ -219,7 +220,9 @@ class Top(Aggregator):
         ranks: list[Any] = values if self.key is None else list(map(self.key, values))
         if not any(map(ne, ranks, ranks)):
             # Without NaN, the ranks alone decide, unless some of the best are tied.
-            rows = heapq.nlargest(self.k + 1, range(len(ranks)), key=ranks.__getitem__)
+            # Asked for all of them, `nlargest` sorts in C, which is quicker for a few.
+            wanted = len(ranks) if len(ranks) < _FEW_TO_RANK else self.k + 1
+            rows = heapq.nlargest(wanted, range(len(ranks)), key=ranks.__getitem__)[: self.k + 1]
             best = [ranks[row] for row in rows]
             if all(map(lt, best[1:], best)):
                 return [values[row] for row in rows[: self.k]]

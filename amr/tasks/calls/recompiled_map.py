@@ -39,7 +39,7 @@ class _Out:
 
     __slots__ = (
         *("_snapshots", "atoms", "failure", "keys", "list", "room", "scalars", "str", "stride"),
-        *("texts", "values", "wanted"),
+        *("integer", "text", "values", "wanted"),
     )
 
     def __init__(self, snapshots: Snapshots) -> None:
@@ -50,7 +50,8 @@ class _Out:
     def begin(self, keys: builtins.list[object], wanted: int) -> None:
         self.keys, self.values = keys, list[object]()
         self.wanted, self.room, self.stride = wanted, wanted, min(wanted, STRIDE)
-        self.scalars, self.texts = self._snapshots.scalars, self._snapshots.texts
+        self.scalars = self._snapshots.scalars
+        self.integer, self.text = (int, str) if self.scalars else (None, None)
 
     def take(self, value: object) -> object:
         try:

@@ -38,8 +38,9 @@ out.keys.append({key})
 del key, value
 """
 _IS_ATOM = "type({0}) in out.atoms"
-_IS_LIGHT = (
-    f"(type({{0}}) in out.scalars or type({{0}}) in out.texts and len({{0}}) < {SHORT_TEXT})"
+_IS_LIGHT = (  # The two commonest types come first, since `is` costs a fifth of `in`.
+    "((kind := type({0})) is out.integer "
+    f"or (len({{0}}) < {SHORT_TEXT} if kind is out.text else kind in out.scalars))"
 )
 _PAUSE = """
 left -= 1
@@ -184,6 +185,8 @@ def _parts(name: str, source: ast.expr) -> list[str]:
             places = list(map(str, range(len(items))))
         case ast.Dict(keys, items) if all(map(_is_text, keys)):
             places = [ast.unparse(key) for key in keys if key]
+        case ast.Constant(None | int() | float()):
+            return []
         case _:
             return [name]
     # Of a key that is written twice, the last item counts.
