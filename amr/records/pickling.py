@@ -174,6 +174,8 @@ class DriverPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle's list of modules that go by value is global, so it is borrowed under a lock."""
 
     def __init__(self, stream: io.IOBase) -> None:
+        # cloudpickle's own is a ChainMap, whose lookups run Python for every object.
+        self.dispatch_table = dict(cloudpickle.Pickler.dispatch_table)
         super().__init__(stream, _PROTOCOL)
         self.classes: dict[str, type] = {}
         self._modules: list[ModuleType] = []

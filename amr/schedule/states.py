@@ -22,6 +22,8 @@ class TaskState(Enum):
     """Its attempt has closed, and waits for segments to be stored or for its inputs to commit."""
     COMMITTED = auto()
 
+    __hash__ = object.__hash__  # Enum's own runs Python, and there may be a million moves.
+
 
 class WorkerState(Enum):
     """What a host's worker is doing."""

@@ -72,6 +72,7 @@ class InlineStage:
         self._began_s = time.monotonic()
         self._journal = Journal(stage.options, self._layout, watcher, self._began_s)
         self._splits: list[Split] = []
+        self._input_bytes = 0
         policy = replace(policy_of(stage, self._layout), bundles_splits=False)
         self._coordinator = Coordinator(policy, self._journal, self._splits, stage.broadcast_bytes)
         self._orders: deque[e.Assign] = deque()
@@ -96,8 +97,7 @@ class InlineStage:
                 self._finish(await call(self._run_next_order))
                 for path in filter(None, map(drawn_file, splits)) if feed.later else ():
                     await aiofiles.os.remove(path)
-                sizes = self._journal.outcome.split_bytes
-                self._journal.progress(0, None if later else (len(sizes), sum(sizes)))
+                self._journal.progress(0, None if later else (len(self._splits), self._input_bytes))
             elif later is not None:
                 split = await anext(later, None)
                 later = later if split else None
@@ -106,6 +106,7 @@ class InlineStage:
 
     def _add(self, splits: Sequence[Split], last: bool) -> None:
         self._splits += splits
+        self._input_bytes += sum(split.size_bytes for split in splits)
         self._handle(e.SplitsAdded([split.size_bytes for split in splits], last))
 
     def _finish(self, done: Done | None) -> None:

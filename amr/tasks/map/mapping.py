@@ -39,6 +39,7 @@ class Mapping:
         self._map_batches = stage.job.map_batches
         if stage.job.map is None and stage.source.has_pair_columns and not stage.options.trace:
             self._map_batches = self._map_batches or attrgetter("columns")
+        self._is_async = stage.job.maps_async
         self._is_columnar = self._map_batches is not None or stage.job.maps_columns
 
     def near(self) -> str:
@@ -76,7 +77,7 @@ class Mapping:
             yield from blamed(partial(job.map.map_split, chunks), "map failed")
             if scope := current_scope():
                 self._tally.counters.update(scope.totals)
-        elif job.maps_async:
+        elif self._is_async:
             yield from self._map_async(job.map, chunks)
         elif isinstance(job.map, Mapper):
             with blaming("map failed in setup()"):
