@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from amr.model.context import Pulse, Scope, entered
 from amr.model.stores import Split
 from amr.records.batch import Batch
-from amr.records.grouping import sort
 from amr.schedule.tasks import Kind, Task
 from amr.tasks.calls.batch_output import as_pairs
 from amr.tasks.calls.pausing import isolated
@@ -54,7 +53,7 @@ class MapAttempt:
                 is_table = batch.weights is not None
                 if not combines:
                     self._tally.counters["combine_output_records"] += batch.records * is_table
-                    self._output.ship(sort(batch) if is_table else batch)
+                    (self._output.ship_table if is_table else self._output.ship)(batch)
                 elif is_table:
                     self._buffer.add_table(batch)
                 else:

@@ -6,7 +6,7 @@ kernel combines keys that repeat, a `RunningTable` takes most pairs before they 
 
 from amr.model.context import Pulse
 from amr.records.batch import Batch
-from amr.records.grouping import Groups, group, hashed, sort
+from amr.records.grouping import Groups, group, hashed
 from amr.tasks.combine.combining import Combining, combining_for
 from amr.tasks.map.flushing import FlushPolicy, Held
 from amr.tasks.map.holding import HeldOutput
@@ -27,11 +27,11 @@ class MapBuffer:
         self._pulse = pulse
         self._combining = combining_for(stage, tally, pulse) if stage.combines else None
         self._bytes_per_s = stage.link_bytes_per_s
-        is_held = isinstance(output, HeldOutput)
+        has_kernel = self._combining is not None and self._combining.has_kernel
         self._policy = FlushPolicy(
             limit_bytes=stage.buffer_bytes,
             # Held output is one split's, which is too short to pay for a running table.
-            has_kernel=not is_held and bool(self._combining and self._combining.has_kernel),
+            has_kernel=has_kernel and not isinstance(output, HeldOutput),
             ships_early=stage.options.combine == "auto" and self._bytes_per_s is not None,
         )
         self._running: RunningTable | None = None
@@ -138,8 +138,7 @@ class MapBuffer:
         if self._tables:
             table = Batch.drain(self._take_tables())
             self._counters["combine_output_records"] += table.records
-            # A held table will be merged with others, so its order is of no use yet.
-            self._output.ship(table if isinstance(self._output, HeldOutput) else sort(table))
+            self._output.ship_table(table)
 
     def _take_tables(self) -> list[Batch]:
         self._pulse.beats += 1

@@ -46,6 +46,10 @@ class HeldOutput:
                 if self.stage.options.combine == "auto":
                     self._sketches.append(self._sketch_of(batch))
 
+    def ship_table(self, table: Batch) -> None:
+        """Hold a table as it is. It will be merged with others, so its order is of no use yet."""
+        self.ship(table)
+
     def sketch(self) -> Sketch | None:
         """Return all that was held in brief, if `combine="auto"` needs that."""
         if not (parts := self._sketches):

@@ -15,6 +15,7 @@ from amr.model.job import JoinReducer
 from amr.records.arrays import Numbers, bounds_of, offsets_of, take
 from amr.records.batch import Batch
 from amr.records.frames import Header, seal
+from amr.records.grouping import sort
 from amr.records.keys.ordering import stable_order
 from amr.records.segment import encode_segments, plain_bytes
 from amr.tasks.shuffle.partition import Partitioner
@@ -53,6 +54,10 @@ class ShuffleOutput:
             batch = batch.take(np.delete(np.arange(len(batch)), shared))
         if len(batch):
             self._send_rows(*self._counted(batch, self._partitions(batch)), shared=False)
+
+    def ship_table(self, table: Batch) -> None:
+        """Send a combiner's table, whose rows are in any order."""
+        self.ship(sort(table))
 
     def forward(self, batch: Batch, *, counted: bool) -> None:
         """Send rows that were combined on their way to their keys' own reducers."""
