@@ -98,7 +98,8 @@ def read_blocks(
     with file.open() as stored:
         if span.end - span.start < file.size_bytes:
             offset, end = _aligned(stored, span)
-            pieces, cuttable = _stretch(stored, offset, end, block_bytes), True
+            read = _whole_lines if file.is_local else _stretch
+            pieces, cuttable = read(stored, offset, end, block_bytes), True
         else:
             offset, (pieces, cuttable) = 0, file.content(stored, block_bytes)
             if encoding.transcoded:
@@ -138,7 +139,7 @@ def read_blocks(
 
 def _filled(held: bytes, pieces: Iterator[bytes], wanted_bytes: int) -> tuple[bytes, bool]:
     """Add at least one piece, up to a length, and say whether the pieces have run out."""
-    parts, size_bytes = [held], len(held)
+    parts, size_bytes = [held] if held else [], len(held)
     for piece in pieces:
         parts.append(piece)
         size_bytes += len(piece)
@@ -152,6 +153,14 @@ def _stretch(stored: BinaryIO, start: int, end: int, size: int) -> Iterator[byte
     while start < end and (piece := stored.read(min(size, end - start))):
         start += len(piece)
         yield piece
+
+
+def _whole_lines(stored: BinaryIO, start: int, end: int, size: int) -> Iterator[bytes]:
+    """Like `_stretch`, but a piece goes on to a line's end. It can then be a block, uncopied."""
+    while start < end:
+        stop = min(_line_start(stored, min(start + size, end), start + 2 * size), end)
+        yield from _stretch(stored, start, stop, stop - start)
+        start = stop
 
 
 def _aligned(stored: BinaryIO, span: Span) -> tuple[int, int]:
