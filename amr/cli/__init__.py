@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from amr.cli.ending import ASK_FOR_HELP, exit_status
 from amr.cli.workspace import workspace
@@ -22,23 +23,18 @@ def _prepared(words: list[str]) -> int:
     with workspace() as space:
         if "--inline" not in words:
             # It loads its libraries while this process loads its own.
-            space.engine(*["mrjob.job"] * (words[0] == "mrjob"))
+            space.engine(*["amr.mrjob.preload", "mrjob.job"] * (words[0] == "mrjob"))
         return _dispatch(words)
 
 
 def _dispatch(words: list[str]) -> int:
-    if words[:1] == ["streaming"]:
-        from amr.cli import streaming
-
-        return streaming.main(words[1:])
-    if words[:1] == ["mrjob"]:
-        from amr.cli import mrjob
-
-        return mrjob.main(words[1:])
-    from amr.cli.commands import app
-    from amr.cli.flags import call
-
+    is_adapter = words[:1] in (["streaming"], ["mrjob"])
+    module = import_module(f"amr.cli.{words[0] if is_adapter else 'commands'}")
     # What is loaded so far stays to the end, and collecting it would add 50 ms to the exit.
     gc.freeze()
-    call(app, words)
+    if is_adapter:
+        return int(module.main(words[1:]))
+    from amr.cli.flags import call
+
+    call(module.app, words)
     return 0

@@ -12,8 +12,10 @@ import os
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from amr.model.errors import UsageError
@@ -78,12 +80,33 @@ class Program:
 def require_mrjob() -> type[MRJob]:
     """Return mrjob's base class, or say how to install it."""
     try:
-        base: type[MRJob] = import_module("mrjob.job").MRJob
+        with (
+            _deferred("distutils.spawn", "find_executable"),
+            _deferred("distutils.version", "LooseVersion"),
+        ):
+            base: type[MRJob] = import_module("mrjob.job").MRJob
     except ImportError as error:
         raise UsageError(
             f'mrjob cannot be imported: {error}.\nRun: pip install "amr-engine[mrjob]"'
         ) from None
     return base
+
+
+@contextmanager
+def _deferred(module: str, name: str) -> Iterator[None]:
+    """Make `from module import name` give a function that imports the real one when it is called.
+
+    distutils loads all of setuptools, which is most of the time that importing mrjob takes. Few
+    jobs ever call what mrjob takes from it.
+    """
+    stand_in = ModuleType(module)
+    setattr(stand_in, name, lambda *args, **kw: getattr(import_module(module), name)(*args, **kw))
+    sys.modules.setdefault(module, stand_in)
+    try:
+        yield
+    finally:
+        if sys.modules.get(module) is stand_in:
+            del sys.modules[module]
 
 
 def instance_of(job_class: type[MRJob], args: Sequence[str | os.PathLike[str]]) -> MRJob:

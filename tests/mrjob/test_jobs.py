@@ -6,6 +6,7 @@ import os
 import random
 import re
 import shutil
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -240,6 +241,17 @@ def test_without_mrjob_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "mrjob.job", None)
     with pytest.raises(amr.UsageError, match=r"pip install .*\[mrjob\]"):
         amr.mrjob.job(Count)
+
+
+def test_distutils_is_loaded_only_when_mrjob_calls_it():
+    code = """
+import sys, amr.mrjob.preload
+assert "amr.mrjob.calls" in sys.modules
+assert not [name for name in sys.modules if name.startswith(("distutils", "setuptools"))]
+from mrjob import compat, util
+assert compat.version_gte("2.10", "2.9") and util.which("sh")
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 class OwnLoop(Count):
