@@ -16,7 +16,7 @@ from amr.model.columns import Pairs
 from amr.model.context import beat
 from amr.model.stores import Chunk
 from amr.records.arrays import BINARY, Numbers, join, take
-from amr.records.keys.ordering import stable_order
+from amr.records.keys.ordering import sort_order, stable_order
 
 Block = Chunk | Pairs
 
@@ -93,22 +93,23 @@ def _sorted(blocks: list[Pairs], by_values: bool) -> Iterator[Pairs]:
     keys = pa.concat_arrays([block.keys for block in blocks])
     rests = pa.concat_arrays([block.values for block in blocks])
     blocks.clear()
-    if by_values:
-        order = stable_order(_ranks(rests))
-        order = order[stable_order(_ranks(keys)[order])]
+    count = max(1, len(keys) * _SORTED_BLOCK_BYTES // (keys.nbytes + rests.nbytes))
+    (keys, key_ranks), (rests, rest_ranks) = _ranked(keys), _ranked(rests)
+    if by_values and len(rests) > 1:
+        order = stable_order(rest_ranks)
+        order = order[stable_order(key_ranks[order])]
     else:
-        order = stable_order(_ranks(keys))
-    count = max(1, len(order) * _SORTED_BLOCK_BYTES // (keys.nbytes + rests.nbytes))
+        order = stable_order(key_ranks)
     for start in range(0, len(order), count):
         beat()
         rows = order[start : start + count]
-        yield Pairs(take(keys, rows), take(rests, rows))
+        yield Pairs(take(keys, key_ranks[rows]), take(rests, rest_ranks[rows]))
 
 
-def _ranks(texts: pa.Array) -> Numbers:
-    """Number texts in byte order. Only the distinct ones are compared."""
+def _ranked(texts: pa.Array) -> tuple[pa.Array, Numbers]:
+    """Return the distinct texts in byte order, and the place of each row's text among them."""
     coded = texts.dictionary_encode()
-    ranks = np.empty(len(coded.dictionary), np.int64)
-    ranks[pc.sort_indices(coded.dictionary).to_numpy()] = np.arange(len(ranks))
-    rows: Numbers = coded.indices.to_numpy()
-    return ranks[rows]
+    order, _ = sort_order(coded.dictionary)
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order))
+    return take(coded.dictionary, order), ranks[coded.indices.to_numpy()]

@@ -4,6 +4,7 @@ Any protocol can be called line by line, and that is the definition. Two cases a
 
 - mrjob's standard JSON is written by the same C encoder that `json.dumps` uses, built once in place
   of twice for each pair. A pair is encoded at its `yield`, so later changes to it do not show.
+  A key made of strings that need no escapes is simply joined, which takes half as long.
 - Lines that one of mrjob's own key-value protocols wrote are known to be well-formed. Their key is
   decoded once for all its lines. JSON is parsed a block at a time, and other values only when the
   reducer asks for them.
@@ -57,12 +58,24 @@ def _write_json(pairs: Iterator[Pair]) -> Iterator[Pairs]:
     pieces = encoder.c_make_encoder(None, default, quote, None, ": ", ", ", False, False, True)  # type: ignore[attr-defined]
     unset = last_value = object()
     value_text = ""
+    joinable: tuple[type, ...] = (tuple, list)  # Until one holds something other than strings.
     while True:
         keys, values, room = [], [], _BLOCK_BYTES
         for key, value in pairs:
-            key_text = quote(key) if type(key) is str else text_of(pieces(key, 0))
+            if type(key) is str:
+                key_text = quote(key)
+            elif type(key) in joinable:
+                try:
+                    text = '", "'.join(key)  # type: ignore[arg-type]
+                    # Each item adds two characters to the quoted text, and any escape adds more.
+                    is_plain = len(quote(text)) == len(text) + 2 * len(key)  # type: ignore[arg-type]
+                except TypeError:
+                    is_plain, joinable = False, ()
+                key_text = f'["{text}"]' if is_plain else text_of(pieces(key, 0))
+            else:
+                key_text = text_of(pieces(key, 0))
             if value is not last_value:  # Counting jobs yield one value over and over.
-                value_text = text_of(pieces(value, 0))
+                value_text = "\t" + text_of(pieces(value, 0))
                 last_value = value if type(value) in _UNCHANGING else unset
                 value_bytes = len(value_text)
             keys.append(key_text)
@@ -71,7 +84,7 @@ def _write_json(pairs: Iterator[Pair]) -> Iterator[Pairs]:
                 break
         if not keys:
             return
-        yield Pairs(pa.array(keys, BINARY), join(b"\t", pa.array(values, BINARY)))
+        yield Pairs(pa.array(keys, BINARY), pa.array(values, BINARY))
 
 
 def can_read_runs(read: Read) -> bool:
