@@ -1,11 +1,13 @@
 """Runs the examples that ship with mrjob under its local runner and under `amr mrjob`.
 
 It checks that the outputs agree, and times whole processes: by the clock, and by the CPU time of
-all their children. The input is the files given with --text, repeated up to the size, or else
-made-up text. `mr_phone_to_url` needs the package warcio, and is left out without it.
+all their children. The runners take turns, and each figure is a median. The input is the files
+given with --text, repeated up to the size, or else made-up text. `mr_phone_to_url` needs the
+package warcio, and is left out without it.
 """
 
 import argparse
+import compileall
 import json
 import math
 import os
@@ -19,8 +21,11 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from itertools import accumulate, cycle
 from pathlib import Path
+from statistics import median
 
 Lines = list[bytes]
+ENOUGH_S = 60
+"""An example is not run again once it has taken this long."""
 
 
 def same_lines(theirs: Lines, ours: Lines) -> bool:
@@ -114,20 +119,40 @@ def measured(command: list[str], folder: Path) -> tuple[Lines, float, float]:
     return done.stdout.splitlines(), seconds, cpu_s
 
 
+def compared(
+    words: list[str], folder: Path, agree: Callable[[Lines, Lines], bool], runs: int
+) -> tuple[bool, str]:
+    """Return whether the outputs of every run agree, and the figures for the table."""
+    is_same, began_s = True, time.monotonic()
+    times: list[tuple[float, ...]] = []
+    while not times or (len(times) < runs and time.monotonic() - began_s < ENOUGH_S):
+        theirs = measured([sys.executable, *words, "-r", "local", "--no-bootstrap-mrjob"], folder)
+        ours = measured([sys.executable, "-m", "amr", "mrjob", *words], folder)
+        is_same &= bool(theirs[0]) and agree(theirs[0], ours[0])
+        times.append((theirs[1], ours[1], theirs[2], ours[2]))
+    medians = list(map(median, zip(*times, strict=True)))
+    cells = (f"{a:.2f} | {b:.2f} | {a / b:.1f}" for a, b in (medians[:2], medians[2:]))
+    return is_same, f"{' | '.join(cells)} | {len(times)}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("examples", nargs="*", help=f"default: {', '.join(EXAMPLES)}")
     parser.add_argument("--megabytes", type=float, default=20)
     parser.add_argument("--text", nargs="+", type=Path, default=[], help="UTF-8 files")
+    parser.add_argument("--runs", type=int, default=5, help=f"fewer after {ENOUGH_S} s")
     args = parser.parse_args()
     names = args.examples or [n for n in EXAMPLES if "phone" not in n or find_spec("warcio")]
-    spec = find_spec("mrjob")
-    assert spec and spec.origin, "pip install mrjob"
+    spec, own = find_spec("mrjob"), find_spec("amr")
+    assert spec and spec.origin and own and own.origin, 'pip install ".[mrjob]"'
+    for origin in (spec.origin, own.origin):  # As pip does. A clone may have no bytecode.
+        compileall.compile_dir(Path(origin).parent, quiet=2)
     size_bytes, status = int(args.megabytes * 1e6), 0
     text = b"".join(map(Path.read_bytes, args.text)) or made_up_text(size_bytes)
-    print(f"{args.megabytes:g} MB on {os.cpu_count()} cores\n")
-    print("| Example | mrjob, s | amr, s | Ratio | mrjob, CPU s | amr, CPU s | Ratio | Output |")
-    print("|---|--:|--:|--:|--:|--:|--:|---|")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    print(f"{args.megabytes:g} MB on {cores} of {os.cpu_count()} cores\n")
+    print("| Example | mrjob, s | amr, s | Ratio | mrjob, CPU s | amr, CPU s | Ratio ", end="")
+    print("| Runs | Output |\n|---|--:|--:|--:|--:|--:|--:|--:|---|")
     with tempfile.TemporaryDirectory() as temporary:
         write_inputs(folder := Path(temporary), text, size_bytes)
         for name in names:
@@ -135,20 +160,9 @@ def main() -> int:
             words = [str(Path(spec.origin).parent / "examples" / f"{name}.py"), "-q", "--no-conf"]
             for word in given.split():
                 words += sorted(path.name for path in folder.glob(word)) or [word]
-            theirs = measured(
-                [sys.executable, *words, "-r", "local", "--no-bootstrap-mrjob"], folder
-            )
-            ours = measured([sys.executable, "-m", "amr", "mrjob", *words], folder)
-            is_same = bool(theirs[0]) and agree(theirs[0], ours[0])
+            is_same, row = compared(words, folder, agree, args.runs)
             status |= not is_same
-            times = (
-                f"{a:.1f} | {b:.1f} | {a / b:.1f}"
-                for a, b in zip(theirs[1:], ours[1:], strict=True)
-            )
-            print(
-                f"| `{name}` | {' | '.join(times)} | {'same' if is_same else 'DIFFERS'} |",
-                flush=True,
-            )
+            print(f"| `{name}` | {row} | {'same' if is_same else 'DIFFERS'} |", flush=True)
     return status
 
 
