@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 
-EXTRAS = ("pandas", "mrjob.job")
+EXTRAS = ("pandas", "amr.mrjob.preload", "mrjob.job")
 """Slow to import, and safe to fork with. Any other library might start a thread."""
 _ONE_THREAD = {
     # A fork is clean only while there is one thread.
