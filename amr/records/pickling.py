@@ -285,6 +285,8 @@ class _TokenPickler(pickle.Pickler):
 @lru_cache(maxsize=256)
 def goes_by_name(kind: type) -> bool:
     """Whether any process can import a class."""
+    if kind.__module__.startswith("amr.") and "<" not in kind.__qualname__:
+        return True  # Every fresh worker sends a dozen of these.
     with DriverPickler(io.BytesIO()) as pickler:
         return pickler.reducer_override(kind) is NotImplemented
 
