@@ -7,8 +7,6 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-import aiofiles.threadpool
-
 from amr.caller.feedback.relay import relaying
 from amr.caller.task_state import CallerState
 from amr.cluster.topology import MOST_FLOWS
@@ -120,7 +118,7 @@ async def run_plan(executor: Executor, plan: Plan, source: object, emit: Emit | 
             trace += sorted(outcome.tally.trace, key=lambda step: Task.named(step.task))
             if is_last:
                 executor.check_finished()
-                blocks = await _load(receipts) if output is None else []
+                blocks = await asyncio.to_thread(_load, receipts) if output is None else []
             else:
                 classes = await asyncio.to_thread(shipped_classes, stage)
             if is_last or output is not None:
@@ -131,13 +129,10 @@ async def run_plan(executor: Executor, plan: Plan, source: object, emit: Emit | 
         return Result(blocks if output is None else output.read_back(), report, trace)
 
 
-async def _load(parts: Sequence[Written]) -> list[Block]:
+def _load(parts: Sequence[Written]) -> list[Block]:
     blocks: list[Block] = []
     for part in parts:
         if part.block_bytes:
-            # A cancel in the middle of `aiofiles.open` would leave the file open.
-            with open(part.path, "rb") as opened:
-                file = aiofiles.threadpool.wrap(opened)
-                for size_bytes in part.block_bytes:
-                    blocks.append(unpack(await file.read(size_bytes)))
+            with open(part.path, "rb") as file:
+                blocks += [unpack(file.read(size_bytes)) for size_bytes in part.block_bytes]
     return blocks
