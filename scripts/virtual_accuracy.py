@@ -58,7 +58,7 @@ def add(key, values):
 
 
 async def cores(engine, arguments):
-    """Where the work fits this machine's cores, it is within 5%. Medians of three runs."""
+    """Where the work fits this machine's cores, it is within 5%. Medians of seven runs."""
     header("Run", "Real (s)", "Virtual (s)", "Error")
     heavy = amr.Job(map=digits_of, combiner=add, reduce=add), range(150_000)
     with tempfile.TemporaryDirectory() as folder:
@@ -70,7 +70,7 @@ async def cores(engine, arguments):
             options = {"combine": combine, "mappers": 1, "reducers": 1}
             runs = [
                 total_s(await engine.run(job, source, clock=clock, **options))
-                for _ in range(3)
+                for _ in range(7)  # Two runs on one clock differ by up to a tenth.
                 for clock in ("real", "virtual")
             ]
             yield error_row(name, median(runs[::2]), median(runs[1::2]), 0.05)
