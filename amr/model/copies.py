@@ -23,6 +23,7 @@ ATOMS = frozenset(
 )
 """Types whose instances never change."""
 
+_SMALL_ATOMS = ATOMS - {str, bytes}
 _all_atoms = ATOMS.issuperset
 _CONTAINERS = frozenset({list, set, dict})
 _ITEM_BYTES = 32
@@ -40,7 +41,17 @@ def sized_copy(item: Any) -> tuple[Any, int]:
     kind: Any = type(item)
     if kind in ATOMS:
         return item, _ITEM_BYTES + length_hint(item)
-    if kind is tuple or kind is list or kind is set:
+    if kind is tuple:
+        copies, size_bytes = [], _ITEM_BYTES * (1 + len(item))
+        for part in item:
+            if type(part) is str:
+                size_bytes += len(part)
+            elif type(part) not in _SMALL_ATOMS:
+                part, part_bytes = sized_copy(part)
+                size_bytes += part_bytes
+            copies.append(part)
+        return tuple(copies), size_bytes
+    if kind is list or kind is set:
         parts = item
     elif kind is dict or kind is Counter:
         parts = item.values()
@@ -69,12 +80,6 @@ def sized_copy(item: Any) -> tuple[Any, int]:
         copied = object.__new__(kind)
         vars(copied).update(vars(item))
         return copied, size_bytes
-    if kind is tuple:
-        copies, size_bytes = [], _ITEM_BYTES
-        for copied, part_bytes in map(sized_copy, item):
-            copies.append(copied)
-            size_bytes += part_bytes
-        return tuple(copies), size_bytes
     try:
         pickled = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
         return pickle.loads(pickled), len(pickled)
