@@ -59,17 +59,21 @@ class Emitter:
     ) -> Iterator[Output]:
         """Yield the pairs of `function(item, *more)` for each item; with None, items are pairs."""
         stage: Stage | None = scope.stage if (scope := current_scope()) else None
+        self._pairs = stage.pairs_so_far if stage else self._pairs
         start, others = 0, list(map(iter, more))
         may_hold_back = stage is not None and feeds_user_code(stage, self._phase)
         while start < len(items):
-            todo = items[start:] if may_hold_back else items
+            todo = items[start:]
             cursor = iter(todo)
-            fill = self._filler(stage, function, cursor, others)
+            was_large = self._is_large(stage, len(todo))
+            fill = self._filler(stage, function, cursor, others, was_large)
             blocks = self._blocks(fill, cursor)
             try:
                 for block in blocks:
-                    if stage and may_hold_back and is_inside_with(fill):
-                        del todo[len(todo) - length_hint(cursor) :]  # Stop after this item.
+                    holds_back = may_hold_back and is_inside_with(fill)
+                    if holds_back or (not was_large and self._is_large(stage, 0)):
+                        del todo[len(todo) - length_hint(cursor) :]  # Start anew after this item.
+                    if stage and holds_back:
                         yield from held_back(chain([block], blocks), stage.scratch)
                     else:
                         yield block
@@ -81,20 +85,23 @@ class Emitter:
                 raise failure from failure.__cause__
             start += len(todo)
 
+    def _is_large(self, stage: Stage | None, items: int) -> bool:
+        """Whether recompiling pays, going by the pairs so far and the items that wait."""
+        is_large = self._pairs[self._phase] + items > _RECOMPILE_PAST_PAIRS
+        return is_large or bool(stage and stage.recompiles_at_once)
+
     def _filler(
         self,
         stage: Stage | None,
         function: Callable[..., object] | None,
         items: Iterator[object],
         others: list[Iterator[object]],
+        recompiles: bool,
     ) -> Fill:
         # The shuffle refuses a key that can change, but a sink takes any that has a hash.
         copies_keys = self._phase == "reduce" or bool(stage and not stage.options.reducers)
         snapshots = self._snapshots or Snapshots(stage, "sink" if copies_keys else "shuffle")
         self._snapshots = snapshots
-        self._pairs = stage.pairs_so_far if stage else self._pairs
-        is_large = self._pairs[self._phase] + length_hint(items) > _RECOMPILE_PAST_PAIRS
-        recompiles = is_large or (stage and stage.recompiles_at_once)
         if recompiles and (
             fill := recompiled_fill(function, items, snapshots, copies_keys, *others)
         ):

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import amr
 from amr.model.columns import as_list
-from amr.tasks.calls import recompiled_map
+from amr.tasks.calls import emitter, recompiled_map
 from amr.tasks.calls.bulk_split import words_in
 from amr.tasks.calls.snapshots import Snapshots
 from amr.testing import InlineEngine, check_job
@@ -430,3 +430,18 @@ def test_a_large_reduce_is_recompiled_too_and_names_the_key_that_fails():
     assert all(found[key, 1] == [1] and found[key, 2] == [1, 0] for key in range(25_000))
     with pytest.raises(amr.TaskError, match=r"reduce failed at key 24998: ZeroDivisionError"):
         engine.run_sync(job, [*pairs, (24_998, 0)])
+
+
+def many_pairs(key, _=None):
+    is_copy = ".out" in sys._getframe().f_code.co_varnames
+    for n in range(1000):
+        yield key, (n, is_copy)
+
+
+@pytest.mark.parametrize("job", [amr.Job(map=many_pairs), amr.Job(reduce=many_pairs)])
+def test_a_few_records_with_many_pairs_are_recompiled_on_the_way(monkeypatch, job):
+    monkeypatch.setattr(emitter, "_RECOMPILE_PAST_PAIRS", 5000)
+    records = range(60) if job.map else [(key, None) for key in range(60)]
+    pairs = InlineEngine().run_sync(job, amr.splits(records), reducers=1).pairs
+    assert [(key, n) for key, (n, _) in pairs] == [(k, n) for k in range(60) for n in range(1000)]
+    assert (pairs[0][1][1], pairs[-1][1][1]) == (False, sys.gettrace() is None)
