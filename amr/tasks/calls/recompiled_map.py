@@ -51,7 +51,9 @@ class _Out:
         self.keys, self.values = keys, list[object]()
         self.wanted, self.room, self.stride = wanted, wanted, min(wanted, STRIDE)
         self.scalars = self._snapshots.scalars
-        self.integer, self.text = (int, str) if self.scalars else (None, None)
+        # While values are pickled there are no scalars, and no type may match these two either.
+        self.integer: type | None = int if self.scalars else None
+        self.text: type | None = str if self.scalars else None
 
     def take(self, value: object) -> object:
         try:
