@@ -62,7 +62,8 @@ class LineSource(FileSource):
     def _split_starts(self, span: Span, split_bytes: int) -> Iterable[int]:
         """Return where each split but the first starts."""
         if not self.binary and span.end - span.start == span.file.size_bytes:
-            next(self._read(span, START_BYTES))  # No task will read it whole, and refuse UTF-16.
+            with span.file.open() as stored:  # No task will read it whole, and so make this check.
+                self.encoding.refuse_utf16(stored.read(START_BYTES), span.file.name)
         return range(span.start + split_bytes, span.end, split_bytes)
 
     def _probe_edges(self, span: Span, size_bytes: int) -> Sequence[int]:
