@@ -93,6 +93,9 @@ class Pickles:
     def __len__(self) -> int:
         return len(self.items)
 
+    def __getitem__(self, rows: slice) -> Pickles:
+        return Pickles(self.items[rows])
+
     def to_list(self) -> list[object]:
         """Return the objects."""
         return list(map(pickle.loads, self.items))

@@ -92,3 +92,10 @@ def test_pickled_results_can_be_read_in_every_way(engine, tmp_path):
     assert engine.run_sync(listing.then(amr.Job()), pairs).to_dict() == expected
     wrapping = amr.Job(map=lambda pair: [(pair[0], [Local(pair[1])])], reduce=lists.reduce)
     assert engine.run_sync(wrapping, pairs).to_dict() == {n: [[Local(n)]] for n in range(2000)}
+
+
+def test_pickled_results_are_cut_between_the_hosts_of_a_cluster(engine):
+    wrapping = amr.Job(reduce=lambda key, _: [(key, {"ids": {key}, "n": 1})])
+    pairs, cluster = [(n, n) for n in range(2000)], amr.Cluster(4, cores=2)
+    result = engine.run_sync(wrapping.then(amr.Job()), pairs, cluster=cluster)
+    assert result.to_dict() == {n: {"ids": {n}, "n": 1} for n in range(2000)}
