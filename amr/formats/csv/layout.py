@@ -28,7 +28,7 @@ _HEAD_BYTES = 1 << 16
 _HEAD_ROWS = 16
 _MOST_WIDE_TITLES = 3
 _NAME = re.compile(r"\W*[^\W\d]")
-_NUMBER = re.compile(r"\W*\d[\d\We]*", re.IGNORECASE)
+_NUMBER = re.compile(r"\W*(\d[\d\We]*|nan|inf)", re.IGNORECASE)
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"\x80-\xff])"?[,;]*(?:\r\n?|\n)', re.IGNORECASE)
 
 
@@ -127,10 +127,10 @@ def _plain_layout(line: Head, reading: Reading) -> Layout | None:
         return None
     marks = sum(mark.encode() in line.data for mark in reading.delimiter or _DELIMITERS)
     is_full = 1 < layout.width == len(layout.names) and all(layout.names[1:])
-    # Only the rows below tell a comment from a header, or if spaces follow a last delimiter.
+    # Rows further down decide whether a "#" line is a comment, and what a last delimiter means.
     last = line.data.rstrip(b" \r\n")[-1:]
-    is_open = line.data.startswith(b"#") or last == layout.dialect.delimiter.encode()
-    return layout if is_full and marks == 1 and not (layout.dialect.spaced or is_open) else None
+    needs_rows = line.data.startswith(b"#") or last == layout.dialect.delimiter.encode()
+    return layout if is_full and marks == 1 and not (layout.dialect.spaced or needs_rows) else None
 
 
 def layout_of(head: Head, reading: Reading, name: str) -> Layout:
@@ -299,7 +299,8 @@ def _check_comment(rows: list[_Row], where: str) -> None:
     is_row_number = first.cells[0] == "#" and not any(r.raw[:2] == b"# " for r in rows[1:2])
     if not below or below[0] is first or is_row_number:
         return
-    if _is_above_numbers(below) or (first.raw[1:2] in b" #" and not _is_above_numbers(rows)):
+    has_other_header = _is_above_numbers(below) and not any(map(_NUMBER.fullmatch, below[0].cells))
+    if has_other_header or (first.raw[1:2] in b" #" and not _is_above_numbers(rows)):
         raise InputError(
             f"{where} starts with '#', so it may be a comment or the header.\n"
             f"Pass skip_lines={below[0].line - 1} if line {below[0].line} is the header, "
@@ -315,12 +316,15 @@ def _check_one_column(table: _Table, name: str, delimiters: str) -> None:
     header, mark = table.rows[0], table.dialect.delimiter
     # Semicolons and bars often separate the items of a list within one value.
     may_be_list = mark in ";|" and mark != delimiters and not titles[1:]
-    is_set_off = table.is_after_blank() or all(row.raw.startswith(b"#") for row in titles)
-    if may_be_list or not is_set_off or not any(map(_NAME.match, header.cells)):
+    is_marked_title = table.is_after_blank() or all(row.raw.startswith(b"#") for row in titles)
+    # Values such as "Doe,Jane" have two parts. Rows that all have three or more are a table.
+    may_be_value = table.width == 2 and (may_be_list or (mark == "," and not is_marked_title))
+    if may_be_value or not any(map(_NAME.match, header.cells)):
         raise InputError(
             f"{name}, line {titles[0].line}, may be a title, or the header of one column with "
             f"values such as {mark.join(header.cells)!r:.100}.\nPass skip_lines={header.line - 1} "
-            f"if it is a title, or delimiter={';' if mark == ',' else ','!r} for one column."
+            f"if it is a title. For one column, pass a delimiter that the file lacks, such as "
+            f"delimiter={';' if mark == ',' else ','!r}."
         )
 
 

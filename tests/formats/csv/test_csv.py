@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import random
+import re
 from datetime import date
 from decimal import Decimal
 
@@ -454,3 +455,19 @@ def test_the_first_line_alone_gives_the_layout_that_all_rows_give(tmp_path, monk
     assert list(map(outcome, sources)) == expected
     monkeypatch.setattr(csv_source, "layout_of", None)
     assert records_of(csv(saved(tmp_path, "city,n\nOslo,1\nRome,22\n"))) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("title", "table"),
+    [
+        ("Population\n", "country,2019,2020\nNorway,5,6\nPeru,7,8\n"),
+        ("Staff list\n", "name,city,role\nAnn,Oslo,cook\nBob,Rome,host\n"),
+        ("Staff list\n\n", "name;city;role\nAnn;Oslo;cook\nBob;Rome;host\n"),
+        ("", "#id,score\n1,NA\n2,4\n3,5\n"),
+        ("", "#sku,qty\nA1,3\n1002,4\n"),
+        ("", "# x,y\nnan,inf\n1.5,2.5\n"),
+    ],
+)
+def test_a_clear_title_or_header_needs_no_option(read, title, table):
+    names, *rows = (re.split("[,;]", line) for line in table.splitlines())
+    assert read(title + table) == [dict(zip(names, row, strict=True)) for row in rows]
