@@ -117,6 +117,15 @@ class Reach:
                 places.append(place)
         return places
 
+    def writes(self, name: str, value: object) -> bool:
+        """Whether the job's own code, as far as it was met, sets this attribute or fills it."""
+        if type(value) is dict and "setdefault" in self.names:
+            return True
+        return any(
+            name in names.stored or (type(value) is dict and ANY_ITEM in names.stored)
+            for names in self._assigning
+        )
+
     def _see_function(self, function: FunctionType, has_own_globals: bool) -> None:
         module = module_of(function)
         origin = origin_of(module)

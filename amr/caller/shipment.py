@@ -344,11 +344,14 @@ class _Packer:
         members = members_of(value) if _has_parts(value) and len(place.steps) < _MOST_STEPS else {}
         yield Keep(place, fingerprint(value), refusal, is_shared)
         if isinstance(value, local):
-            # This thread is not the caller's, and cannot tell whose a value is. So none is sent.
+            # Jobs are pickled on a thread of amr's, which cannot tell the caller's values from
+            # those of other threads. So they are only compared with what the import gives.
             members, held = {}, per_thread(value)
             yield Only(place, [name for name, _ in held])
             for name, member in held:
                 at, own = place.then(name), fingerprint(member, in_full=True)
+                if self._reach.writes(name, member):
+                    continue  # A cache or a count, of which each worker keeps its own.
                 yield Keep(at, own, f"{at} {_OF_A_THREAD}", in_full=True)
                 if type(member) not in ATOMS:
                     self._kept.append(at)

@@ -463,3 +463,29 @@ def test_a_lambda_needs_no_import_of_its_module(engine, module):
     Path(m.__file__).write_text("raise SystemExit")
     m.LIMIT = 5
     assert answer(engine, m.read[0]) == 5
+
+
+PER_THREAD = """
+import threading
+
+class State(threading.local):
+    def __init__(self):
+        self.calls, self.cache = 0, {}
+
+STATE, BARE = State(), threading.local()
+
+def counted():
+    STATE.calls += 1
+    return STATE.cache.setdefault("a", "A")
+
+def cached():
+    cache = vars(BARE).setdefault("cache", {})
+    cache["a"] = "A"
+    return cache["a"]
+"""
+
+
+@pytest.mark.parametrize("name", ["counted", "cached"])
+def test_a_threads_cache_that_the_caller_has_used_is_no_obstacle(engine, module, name):
+    function = getattr(module(PER_THREAD), name)
+    assert function() == answer(engine, function) == "A"
