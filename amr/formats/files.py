@@ -82,7 +82,6 @@ class Files(BlockSink):
         self.compression = codec_named(compression)
         self.names = ColumnNames(key, value)
         self.subfolder = subfolder
-        self.takes_fields = format == "text" and subfolder is None
         self._claimed: Folder | None = None
         self._lost_types: set[str] = set()
         self._report_crc = 0
@@ -201,6 +200,11 @@ class Files(BlockSink):
         """Remove the hidden folder."""
         if self._claimed:
             self._claimed.discard()
+
+    @property
+    def takes_fields(self) -> bool:  # type: ignore[override]
+        """Plain text spells tuples and sets straight from their columns."""
+        return self.format == "text" and self.subfolder is None
 
     @property
     def lines(self) -> LineFormat:

@@ -286,7 +286,7 @@ class _TokenPickler(pickle.Pickler):
 def goes_by_name(kind: type) -> bool:
     """Whether any process can import a class."""
     if kind.__module__.startswith("amr.") and "<" not in kind.__qualname__:
-        return True  # Every fresh worker sends a dozen of these.
+        return True  # Trying each of amr's own would cost every fresh worker a millisecond.
     with DriverPickler(io.BytesIO()) as pickler:
         return pickler.reducer_override(kind) is NotImplemented
 

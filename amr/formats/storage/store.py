@@ -67,7 +67,7 @@ class Store:
 
     @cached_property
     def _pickled(self) -> bytes:
-        # A script's spawner cannot start until this file has loaded, and the pickler is slow to.
+        # Imported late, since it loads slowly and would delay the start of every script's spawner.
         from amr.formats.storage.backend_pickler import BackendPickler
 
         stream = io.BytesIO()

@@ -91,8 +91,8 @@ def read_blocks(
 ) -> Generator[Block, None, None]:
     """Yield at least one block, maybe empty. Their sizes add up to the span's.
 
-    The first `skip_bytes` of the file, and a byte order mark, are left out. `refuses_utf16` holds
-    only for a whole file, so that no cut changes the verdict.
+    The first `skip_bytes` of the file, and a byte order mark, are left out. `refuses_utf16` applies
+    only to a span that is the whole file. A file of several splits is checked when it is planned.
     """
     file, counted = span.file, span.start
     with file.open() as stored:

@@ -60,13 +60,15 @@ class Encoding:
         """Refuse a file that starts as UTF-16 or UTF-32 does. Either may also be valid UTF-8."""
         if self.name != "utf-8" or b"\0" not in (head := data[:START_BYTES]):
             return
-        # In alphabets from Latin to Arabic, every other byte is below 7. Stray NULs keep no step.
+        # In alphabets from Latin to Arabic, every other byte is below 7. Stray NULs are anywhere.
         even, odd = (sum(byte < 7 for byte in head[at::2]) for at in (0, 1))
         if abs(even - odd) > max(1, len(head) // 5):
-            likely = f"utf-{32 if min(even, odd) > len(head) // 5 else 16}-{'bl'[odd > even]}e"
+            bits = 32 if min(even, odd) > len(head) // 5 else 16
+            likely = f"utf-{bits}-{'le' if odd > even else 'be'}"
             raise InputError(
                 f"{name} is not utf-8 text: it starts with {head[:20]!r}.\n"
-                f'Name the file\'s encoding, for example encoding="{likely}".'
+                f'Name the file\'s encoding, for example encoding="{likely}". '
+                "If the NULs are data, read it with amr.text(path, encoding=None)."
             )
 
     def refusal(self, place: str, error: UnicodeDecodeError) -> InputError:

@@ -72,7 +72,8 @@ class Emitter:
                 for block in blocks:
                     holds_back = may_hold_back and is_inside_with(fill)
                     if holds_back or (not was_large and self._is_large(stage, 0)):
-                        del todo[len(todo) - length_hint(cursor) :]  # Start anew after this item.
+                        # Stop after this item: to end its `with` block, or to go on recompiled.
+                        del todo[len(todo) - length_hint(cursor) :]
                     if stage and holds_back:
                         yield from held_back(chain([block], blocks), stage.scratch)
                     else:

@@ -51,7 +51,7 @@ class _Out:
         self.keys, self.values = keys, list[object]()
         self.wanted, self.room, self.stride = wanted, wanted, min(wanted, STRIDE)
         self.scalars = self._snapshots.scalars
-        # While values are pickled there are no scalars, and no type may match these two either.
+        # While values are pickled, every one must go through `take`, so no type may match.
         self.integer: type | None = int if self.scalars else None
         self.text: type | None = str if self.scalars else None
 

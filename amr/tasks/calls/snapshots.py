@@ -31,7 +31,7 @@ SHORT_TEXT = 256
 STRIDE = 192
 """Keys are weighed together, after about so many."""
 _WEIGHED_EVERY = 5
-"""Of keys other than texts. It does not divide the stride, so the choice keeps shifting."""
+"""Of keys other than texts, only every fifth is weighed, since that takes long."""
 _TEXTS = frozenset({str, bytes})
 _SCALARS = ATOMS - _TEXTS
 _SAMPLE = 16

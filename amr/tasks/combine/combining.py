@@ -59,7 +59,7 @@ class Combining(ABC):
     """One way to combine. `phase` is what errors call it: "combine" or "reduce"."""
 
     has_kernel = False
-    """Whether plain numbers are combined without calling Python for each key."""
+    """Whether plain values are combined without calling Python for each key."""
 
     def __init__(self, stage: Stage, tally: Tally, pulse: Pulse, phase: str = "combine") -> None:
         self._stage = stage
