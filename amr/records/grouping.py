@@ -103,6 +103,18 @@ def group(parts: list[Batch]) -> Groups:
     return Groups.of_sorted(sort(Batch.drain(parts)))
 
 
+def in_key_order(parts: list[Batch]) -> Batch:
+    """Drain batches into one with a row for each key, in key order.
+
+    Many senders' tables repeat each other's keys, and hashing first leaves few keys to sort. It
+    moves each value by itself, though, so rows that hold many are better sorted whole.
+    """
+    rows = sum(map(len, parts))
+    if rows >= _LEAST_REPEATS * _PROBE_ROWS and sum(part.records for part in parts) < 2 * rows:
+        return group(parts).in_order()
+    return sort(Batch.drain(parts))
+
+
 def _repeats_often(pieces: list[Array]) -> bool:
     keys = pa.chunked_array(pieces)
     head = keys[: min(_PROBE_ROWS, 2 + _PROBE_BYTES * len(keys) // max(1, keys.nbytes))]

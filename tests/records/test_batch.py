@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from amr.records.batch import Batch
 from amr.records.frames import DamagedSegment, FrameFile, Header, seal, unseal
-from amr.records.grouping import group, sort
+from amr.records.grouping import group, in_key_order, sort
 from amr.records.keys.numbering import number_distinct
 from amr.records.keys.ordering import sort_order
 from amr.records.segment import decode_batch, encode_batch
@@ -97,3 +97,16 @@ def test_numbering_tells_every_key_apart(longest):
     )
     assert len(distinct) == len(set(keys))
     assert distinct.take(codes).to_pylist() == keys
+
+
+@pytest.mark.parametrize("keys", [40, 400_000])
+def test_many_tables_come_out_in_key_order_with_their_values_in_theirs(keys):
+    rng, expected, parts = random.Random(keys), {}, []
+    for start in range(0, 150_000, 50_000):
+        names = [f"k{rng.randrange(keys)}" for _ in range(50_000)]
+        for value, name in enumerate(names, start):
+            expected.setdefault(name, []).append(value)
+        parts.append(Batch.of(names, Values.of(list(range(start, start + 50_000)))))
+    found = in_key_order(parts)
+    assert [(k, list(v)) for k, v in zip(*found.groups(), strict=True)] == sorted(expected.items())
+    assert found.row_weights.tolist() == found.row_sizes.tolist()

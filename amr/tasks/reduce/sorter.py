@@ -15,7 +15,7 @@ from typing import NamedTuple
 from amr.model.context import Pulse
 from amr.records.batch import Batch
 from amr.records.frames import Header, unseal
-from amr.records.grouping import Groups, sort
+from amr.records.grouping import Groups, in_key_order, sort
 from amr.tasks.combine.combining import combining_for
 from amr.tasks.reduce.spill import Place, SpillFile, opened
 from amr.tasks.stage import Stage, Tally
@@ -178,7 +178,7 @@ class Sorter:
 
     def _sorted(self, batches: list[Batch]) -> Batch:
         self._pulse.beats += 1
-        return sort(Batch.drain(batches))
+        return in_key_order(batches)
 
     def _spill(self, batch: Batch) -> None:
         self._file = self._file or SpillFile(self._stage.scratch)
