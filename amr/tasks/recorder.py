@@ -25,6 +25,7 @@ from amr.report.measurements import Reading, Span
 from amr.schedule.tasks import Kind
 from amr.tasks.clocks import Clocks
 from amr.tasks.failures import blaming
+from amr.tasks.heap import Heap
 from amr.tasks.orders import RUN_NUMBERS, Handover
 from amr.tasks.recordings import SEGMENT, Place, Recording, Request
 from amr.tasks.runner import AttemptRunner
@@ -32,7 +33,6 @@ from amr.tasks.stage import Stage
 
 _BUSY_CHILDREN_SHARE = 0.25
 _HEAP_PER_INPUT_BYTE = 30
-_HEAP_STEP_BYTES = 4 << 20
 
 
 class Recorder:
@@ -54,7 +54,7 @@ class Recorder:
         self._sent: list[tuple[int, int, int, int, bool, bool, float]] = []
         self._runner: AttemptRunner | None = None
         self._is_reducer = False
-        self._touched_bytes = 0
+        self._heap = Heap()
 
     def close(self) -> None:
         """Close the file. It stays, for other workers to read."""
@@ -126,15 +126,10 @@ class Recorder:
         return self._runner
 
     def _touch_heap(self, request: Request, stage: Stage) -> None:
-        """Take the page faults of a task's memory beforehand. A worker's heap keeps those pages."""
+        """Keep a fresh process's page faults out of the task's cost."""
         input_bytes = sum(size for *_, size in request.inputs)
         input_bytes += max((split.size_bytes for split in request.order.splits), default=0)
-        wanted_bytes = min(_HEAP_PER_INPUT_BYTE * input_bytes, stage.buffer_bytes)
-        if wanted_bytes > self._touched_bytes + _HEAP_STEP_BYTES:
-            self._touched_bytes = wanted_bytes
-            _ = [
-                np.ones(_HEAP_STEP_BYTES, np.uint8) for _ in range(wanted_bytes // _HEAP_STEP_BYTES)
-            ]
+        self._heap.touch(min(_HEAP_PER_INPUT_BYTE * input_bytes, stage.buffer_bytes))
 
     def _clock(self) -> Reading:
         return Reading(*map(sub, self._clocks(), self._left_out))

@@ -8,6 +8,7 @@ attempts that it is told to.
 import asyncio
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
@@ -29,6 +30,9 @@ class Inbox:
         self._socket = worker.socket_of(setup.host)
         self._places: dict[int, dict[Header, tuple[int, int]]] = {}
         self._files: dict[int, FrameFile] = {}
+        self._decoded_bytes: Counter[int] = Counter()
+        self.largest_bytes = 0
+        """The memory that the fullest partition will take once it is decoded."""
 
     async def listen(self, senders: int) -> None:
         """Replay what an earlier reducer stored, and take more."""
@@ -87,3 +91,5 @@ class Inbox:
         if header not in self._places[partition]:
             with writing_to(self._setup.scratch):
                 self._places[partition][header] = self._files[partition].append(frame)
+            self._decoded_bytes[partition] += header.size_bytes
+            self.largest_bytes = max(self.largest_bytes, self._decoded_bytes[partition])

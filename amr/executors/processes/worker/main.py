@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import cache
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import uvloop
 
@@ -29,6 +29,7 @@ from amr.model.errors import AmrError, UsageError, writing_to
 from amr.records.pickling import pack, receive, unpack
 from amr.tasks.clocks import Clocks
 from amr.tasks.failures import blaming
+from amr.tasks.heap import Heap
 from amr.tasks.orders import Done, Order
 from amr.tasks.recorder import Recorder
 from amr.tasks.recordings import Recording
@@ -36,6 +37,7 @@ from amr.tasks.runner import AttemptRunner
 from amr.tasks.stage import Stage
 
 _GIL_TURN_S = 0.001
+_TOUCH_EVERY_S = 0.25
 
 
 def work(await_order: Callable[[], tuple[m.Surroundings, m.Fork]]) -> None:
@@ -66,6 +68,8 @@ class _Worker:
         self._is_idle = False
         self._stage: Stage | None = None
         self._outbox: Outbox | None = None
+        self._inbox: Inbox | None = None
+        self._heap = Heap()
         self._driver: LoopChannel
 
     def serve(self, fork: m.Fork, folder: str) -> None:
@@ -80,7 +84,7 @@ class _Worker:
         try:
             while True:
                 self._is_idle = True
-                order = self._orders.get()
+                order = self._next_order()
                 self._is_idle = False
                 if isinstance(order, m.Setup):
                     run_order = self._set_up(order)
@@ -97,6 +101,15 @@ class _Worker:
             self._is_idle = True
             self._loop.call_soon_threadsafe(self._report, error)
             threading.Event().wait()
+
+    def _next_order(self) -> m.Setup | m.Work:
+        """Wait for one. Meanwhile a reducer takes the page faults that its inbox will cause."""
+        while self._inbox and self._stage:
+            with suppress(Empty):
+                return self._orders.get(timeout=_TOUCH_EVERY_S)
+            # Sorting holds the rows twice.
+            self._heap.touch(2 * min(self._inbox.largest_bytes, self._stage.buffer_bytes))
+        return self._orders.get()
 
     def _set_up(self, setup: m.Setup) -> Callable[[m.Work], object]:
         os.chdir(self._folder)
@@ -158,6 +171,7 @@ class _Worker:
         outbox = self._outbox = Outbox(callbacks, setup, options.outbox_bytes, throttled)
         inbox = Inbox(callbacks, setup)
         if listens:
+            self._inbox = inbox
             asyncio.run_coroutine_threadsafe(inbox.listen(len(options.hosts)), self._loop).result()
             fire_fault("map")
         runner = AttemptRunner(
