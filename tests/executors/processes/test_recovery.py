@@ -280,3 +280,15 @@ def test_a_removed_socket_is_an_error_and_not_a_wait(engine):
 
     with pytest.raises(amr.OutputError, match="Something removed the scratch file"):
         engine.run_sync(amr.Job(map=unlinking), [1], mappers=1, reducers=1, network=WITH_INBOXES)
+
+
+async def test_a_kill_is_not_spent_on_a_reducer_that_was_cancelled_anyway():
+    """Overlapping runs crowd the cores, so a reducer may start before a death is heard."""
+    job = amr.Job(map=lambda n: [(n % 2, n)], reduce=amr.Sum())
+    faults = [Kill("mapper-0", during="shuffle"), Kill("reducer-0", during="reduce")]
+    async with amr.Engine(mappers=2, reducers=2) as engine:
+        for _ in range(8):
+            runs = (engine.run(job, range(100), faults=faults) for _ in range(4))
+            for result in await asyncio.gather(*runs):
+                assert result.to_dict() == {0: 2450, 1: 2500}
+                assert result.counters["failed_attempts"] == 2

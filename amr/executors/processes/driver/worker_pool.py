@@ -191,6 +191,8 @@ class WorkerPool:
             case m.Exited(serial, how):
                 task, fault = await asyncio.to_thread(read_crash_note, self._paths.scratch, serial)
                 del self.current[process.host]
+                if fault == "reduce" and process.killed_for:
+                    fault = None  # That attempt was given up already, so the next one gets it.
                 reason = process.killed_for or f"{process.name} {how}"
                 return Death(
                     Lost(process.host, reason, (task,) if task else (), process.error), fault
