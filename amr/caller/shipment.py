@@ -349,9 +349,9 @@ class _Packer:
             members, held = {}, per_thread(value)
             yield Only(place, [name for name, _ in held])
             for name, member in held:
-                at, own = place.then(name), fingerprint(member, in_full=True)
                 if self._reach.writes(name, member):
                     continue  # A cache or a count, of which each worker keeps its own.
+                at, own = place.then(name), fingerprint(member, in_full=True)
                 yield Keep(at, own, f"{at} {_OF_A_THREAD}", in_full=True)
                 if type(member) not in ATOMS:
                     self._kept.append(at)

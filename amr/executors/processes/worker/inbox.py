@@ -31,8 +31,11 @@ class Inbox:
         self._places: dict[int, dict[Header, tuple[int, int]]] = {}
         self._files: dict[int, FrameFile] = {}
         self._decoded_bytes: Counter[int] = Counter()
-        self.largest_bytes = 0
+
+    @property
+    def largest_bytes(self) -> int:
         """The memory that the fullest partition will take once it is decoded."""
+        return max(self._decoded_bytes.copy().values(), default=0)  # Another thread adds to it.
 
     async def listen(self, senders: int) -> None:
         """Replay what an earlier reducer stored, and take more."""
@@ -92,4 +95,3 @@ class Inbox:
             with writing_to(self._setup.scratch):
                 self._places[partition][header] = self._files[partition].append(frame)
             self._decoded_bytes[partition] += header.size_bytes
-            self.largest_bytes = max(self.largest_bytes, self._decoded_bytes[partition])
