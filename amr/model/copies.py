@@ -23,7 +23,9 @@ ATOMS = frozenset(
 )
 """Types whose instances never change."""
 
-_SMALL_ATOMS = ATOMS - {str, bytes}
+SCALARS = ATOMS - {str, bytes}
+"""Those of them that have no length."""
+
 _all_atoms = ATOMS.issuperset
 _CONTAINERS = frozenset({list, set, dict})
 _ITEM_BYTES = 32
@@ -46,7 +48,7 @@ def sized_copy(item: Any) -> tuple[Any, int]:
         for part in item:
             if type(part) is str:
                 size_bytes += len(part)
-            elif type(part) not in _SMALL_ATOMS:
+            elif type(part) not in SCALARS:
                 part, part_bytes = sized_copy(part)
                 size_bytes += part_bytes
             copies.append(part)

@@ -7,7 +7,6 @@ back, so a block stays in the form in which it was made until the other one is n
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,8 +14,8 @@ from amr.formats.text.spelling import plain_texts
 from amr.model.columns import Pairs
 from amr.model.context import beat
 from amr.model.stores import Chunk
-from amr.records.arrays import BINARY, Numbers, join, take
-from amr.records.keys.ordering import sort_order, stable_order
+from amr.records.arrays import BINARY, join, take
+from amr.records.keys.ordering import ranked, stable_order
 
 Block = Chunk | Pairs
 
@@ -94,7 +93,7 @@ def _sorted(blocks: list[Pairs], by_values: bool) -> Iterator[Pairs]:
     rests = pa.concat_arrays([block.values for block in blocks])
     blocks.clear()
     count = max(1, len(keys) * _SORTED_BLOCK_BYTES // (keys.nbytes + rests.nbytes))
-    (keys, key_ranks), (rests, rest_ranks) = _ranked(keys), _ranked(rests)
+    (keys, key_ranks), (rests, rest_ranks) = ranked(keys), ranked(rests)
     if by_values and len(rests) > 1:
         order = stable_order(rest_ranks)
         order = order[stable_order(key_ranks[order])]
@@ -104,12 +103,3 @@ def _sorted(blocks: list[Pairs], by_values: bool) -> Iterator[Pairs]:
         beat()
         rows = order[start : start + count]
         yield Pairs(take(keys, key_ranks[rows]), take(rests, rest_ranks[rows]))
-
-
-def _ranked(texts: pa.Array) -> tuple[pa.Array, Numbers]:
-    """Return the distinct texts in byte order, and the place of each row's text among them."""
-    coded = texts.dictionary_encode()
-    order, _ = sort_order(coded.dictionary)
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order))
-    return take(coded.dictionary, order), ranks[coded.indices.to_numpy()]

@@ -111,9 +111,13 @@ def take(array: Array, rows: Numbers) -> Array:
     return pc.take(array, rows, boundscheck=False)
 
 
+def inverse_of(order: Numbers) -> Numbers:
+    """Return the place of each row in an order of all rows."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
+
+
 def interleave(parts: list[Array], rows: list[Numbers]) -> Array:
     """Return one array in which each part stands at its rows."""
-    places = np.concatenate(rows)
-    order = np.empty_like(places)
-    order[places] = np.arange(len(places))
-    return take(pa.concat_arrays(parts), order)
+    return take(pa.concat_arrays(parts), inverse_of(np.concatenate(rows)))

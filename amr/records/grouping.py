@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from amr.records.arrays import BINARY, Array, Numbers, take
+from amr.records.arrays import BINARY, Array, Numbers, inverse_of, take
 from amr.records.batch import Batch
 from amr.records.keys.numbering import number_distinct
 from amr.records.keys.ordering import sort_order, stable_order, starts_of
@@ -80,14 +80,12 @@ class Groups:
         if self.sorted_batch is not None:
             return self.sorted_batch
         order, _ = sort_order(self.keys)
-        ranks = np.empty_like(order)
-        ranks[order] = np.arange(len(order))
         return replace(
             self,
             keys=take(self.keys, order),
             originals=None if self.originals is None else take(self.originals, order),
             weights=self.weights[order],
-            marks=ranks[self.codes()],
+            marks=inverse_of(order)[self.codes()],
             counts=self.sizes()[order],
         ).arranged()
 

@@ -115,7 +115,7 @@ def plain_bytes(batch: Batch) -> int:
     size_bytes = 0
     for array in (batch.keys, batch.originals):
         if array is not None:
-            lengths = np.diff(offsets_of(array))
+            lengths = lengths_of(array)
             size_bytes += int(lengths @ batch.row_sizes) + _range(lengths)[1] * batch.records
     return size_bytes + sum(map(_plain_bytes_of, batch.values.arrays))
 

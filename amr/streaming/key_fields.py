@@ -23,6 +23,7 @@ from amr.records.arrays import (
     binary_from,
     data_of,
     join,
+    lengths_of,
     offsets_of,
     take,
     used_bytes,
@@ -165,7 +166,7 @@ def _number_ranks(texts: Array) -> Array:
 
 
 def _not_empty(texts: Array) -> Numbers:
-    return np.diff(offsets_of(texts)) > 0
+    return lengths_of(texts) > 0
 
 
 def _bytes(flags: Numbers) -> Array:
@@ -173,13 +174,13 @@ def _bytes(flags: Numbers) -> Array:
 
 
 def _lengths(texts: Array) -> Array:
-    lengths = np.diff(offsets_of(texts)).astype(_LENGTH)
+    lengths = lengths_of(texts).astype(_LENGTH)
     return binary_from(np.full(len(texts), _LENGTH.itemsize), lengths.view(np.uint8))
 
 
 def _inverted(texts: Array, rows: bool | Numbers) -> Array:
     """Flip the bits of these rows, so that they sort in reverse. None may be another's prefix."""
-    lengths = np.diff(offsets_of(texts))
+    lengths = lengths_of(texts)
     masks = np.broadcast_to(rows, len(texts)) * np.uint8(0xFF)
     return binary_from(lengths, used_bytes(texts) ^ np.repeat(masks, lengths))
 

@@ -75,6 +75,11 @@ class _Row(NamedTuple):
     """The number of cells, less the empty ones at the end."""
     after_blank: bool
 
+    @property
+    def is_comment(self) -> bool:
+        """Whether it starts with "# ". A name or a value may start with "#" alone."""
+        return self.raw.startswith(b"# ")
+
 
 class _Table(NamedTuple):
     """The head as one delimiter cuts it. `rows` start with the header, if the file has one."""
@@ -212,12 +217,12 @@ def _table(dialect: Dialect, head: Head, reading: Reading) -> _Table:
     top, width, named = 0, len(reading.columns or ()), None
     if rows and not reading.columns:
         if reading.skip_lines is None:
-            wide = [row for row in rows if len(row.cells) > 1 and not row.raw.startswith(b"# ")]
+            wide = [row for row in rows if len(row.cells) > 1 and not row.is_comment]
             length = _usual_length(wide or rows)
             width = max(row.used for row in rows if len(row.cells) == length)
             # pandas leaves the first column unnamed.
             full = (i for i, r in enumerate(rows) if r.used >= width and all(r.cells[1:width]))
-            top = next((i for i in full if rows[i].used == width or rows[i].raw[:2] != b"# "), 0)
+            top = next((i for i in full if rows[i].used == width or not rows[i].is_comment), 0)
             named = _named_row(rows, top, reading.typed)
             top = top if named is None else named
         width = rows[top].used if named is not None else max(rows[top].used, width)
@@ -296,7 +301,7 @@ def _check_titles(table: _Table, name: str) -> None:
 def _check_comment(rows: list[_Row], where: str) -> None:
     """Refuse a header that may as well be a comment. NumPy and others start theirs with "#"."""
     first, below = rows[0], list(dropwhile(lambda row: row.raw.startswith(b"#"), rows))
-    is_row_number = first.cells[0] == "#" and not any(r.raw[:2] == b"# " for r in rows[1:2])
+    is_row_number = first.cells[0] == "#" and not any(r.is_comment for r in rows[1:2])
     if not below or below[0] is first or is_row_number:
         return
     has_other_header = _is_above_numbers(below) and not any(map(_NUMBER.fullmatch, below[0].cells))
@@ -310,7 +315,7 @@ def _check_comment(rows: list[_Row], where: str) -> None:
 
 def _check_one_column(table: _Table, name: str, delimiters: str) -> None:
     """Refuse a title that may as well be the header of one column, with values such as 1,5."""
-    titles = [row for row in table.titles if not row.raw.startswith(b"# ")]
+    titles = [row for row in table.titles if not row.is_comment]
     if not titles or titles[0].cells[1:] or _is_above_numbers(table.rows):
         return
     header, mark = table.rows[0], table.dialect.delimiter

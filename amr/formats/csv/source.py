@@ -110,7 +110,7 @@ class Csv(LineSource, SampledFiles):
         file, encoding = span.file, self.reading.encoding
         head = head_of(file, self.reading)
         # A small file has now been read whole, and is not read again.
-        is_read = head.is_whole and span.end - span.start == file.size_bytes
+        is_read = head.is_whole and span.is_whole
         if is_read and (layout := plain_layout(head, self.reading)):
             block = _below_header(head, layout, file)
             if columns := fields.regular_columns(block.data, layout, encoding):

@@ -30,6 +30,11 @@ class Span:
     start: int
     end: int
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of the file."""
+        return self.end - self.start == self.file.size_bytes
+
     def split(self) -> Split:
         """Return the split that reads this span."""
         return Split(self, self.end - self.start, self.file.name)
@@ -117,7 +122,7 @@ def read_blocks(
         held, wanted_bytes, ended = b"", block_bytes, False
         while not ended:
             held, ended = _filled(held, pieces, wanted_bytes)
-            if refuses_utf16 and offset == 0 and span.end - span.start == file.size_bytes:
+            if refuses_utf16 and offset == 0 and span.is_whole:
                 encoding.refuse_utf16(held, file.name)
             if offset == 0 and held.startswith(BOM_UTF8):
                 skip_bytes = max(skip_bytes, len(BOM_UTF8))

@@ -61,7 +61,7 @@ class LineSource(FileSource):
 
     def _split_starts(self, span: Span, split_bytes: int) -> Iterable[int]:
         """Return where each split but the first starts."""
-        if not self.binary and span.end - span.start == span.file.size_bytes:
+        if not self.binary and span.is_whole:
             with span.file.open() as stored:  # No task will read it whole, and so make this check.
                 self.encoding.refuse_utf16(stored.read(START_BYTES), span.file.name)
         return range(span.start + split_bytes, span.end, split_bytes)

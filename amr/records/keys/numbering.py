@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from amr.records.arrays import Array, Numbers, blanks, offsets_of, take, used_bytes
+from amr.records.arrays import Array, Numbers, blanks, lengths_of, offsets_of, take, used_bytes
 
 _STRETCH = 1 << 15
 _FEW = 1 << 15
@@ -69,7 +69,7 @@ class KeyTable:
     @staticmethod
     def fitting(sample: Array, most_keys: int = 1 << _MOST_SLOT_BITS) -> "KeyTable | None":
         """Return a table for keys like these, or None if they are too long."""
-        lengths = np.sort(np.diff(offsets_of(sample)))
+        lengths = np.sort(lengths_of(sample))
         words = lengths[len(lengths) * 9 // 10] // 8
         return KeyTable(most_keys, _WIDTHS[words]) if words < len(_WIDTHS) else None
 

@@ -6,9 +6,10 @@ Most keys are settled after one or two passes. Arrow sorts what is left after a 
 """
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from amr.records.arrays import Array, Numbers, data_of, offsets_of, take, words_at
+from amr.records.arrays import Array, Numbers, data_of, inverse_of, offsets_of, take, words_at
 
 _MOST_PASSES = 6
 _FEW = 256
@@ -28,6 +29,14 @@ def sort_order(keys: Array) -> tuple[Numbers, Numbers]:
         order[tied] = order[tied][moves]
         first[tied] = starts_of(take(rest, moves))
     return order, first
+
+
+def ranked(items: Array) -> tuple[Array, Numbers]:
+    """Return the distinct strings or integers in order, and the place of each row's among them."""
+    table = pc.dictionary_encode(items)
+    distinct = table.dictionary
+    order = distinct.to_numpy().argsort() if items.type == pa.int64() else sort_order(distinct)[0]
+    return take(distinct, order), inverse_of(order).take(table.indices.to_numpy())
 
 
 def starts_of(keys: Array) -> Numbers:

@@ -17,7 +17,7 @@ from typing import Literal
 import pyarrow as pa
 
 from amr.formats.tables.stored import Pickles
-from amr.model.copies import ATOMS, rough_size, sized_copy
+from amr.model.copies import ATOMS, SCALARS, rough_size, sized_copy
 from amr.records.arrays import BINARY
 from amr.records.pickling import pack, unpack
 from amr.records.values.columns import PACKED, Values
@@ -33,7 +33,6 @@ STRIDE = 192
 _WEIGHED_EVERY = 5
 """Of keys other than texts, only every fifth is weighed, since that takes long."""
 _TEXTS = frozenset({str, bytes})
-_SCALARS = ATOMS - _TEXTS
 _SAMPLE = 16
 _JUDGED_EVERY = 16
 
@@ -56,7 +55,7 @@ class Snapshots:
     def begin(self, room_bytes: int = BLOCK_BYTES) -> None:
         """Start a block. Values of the `scalars`, and short `texts`, may go in as they are."""
         self.room_bytes = room_bytes
-        self.scalars: Collection[type] = frozenset() if self._pickles else _SCALARS
+        self.scalars: Collection[type] = frozenset() if self._pickles else SCALARS
         self.texts: Collection[type] = frozenset() if self._pickles else _TEXTS
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 
 from amr.model.columns import Pairs, as_list
 from amr.model.context import beat
-from amr.records.arrays import Numbers, bounds_of, offsets_of, take
+from amr.records.arrays import Numbers, bounds_of, lengths_of, take
 from amr.records.batch import Batch
 from amr.records.pickling import unpack
 from amr.tasks.failures import blaming
@@ -44,7 +44,7 @@ def _product(stage: Stage, keeps_left: bool, left: Batch, right: Batch) -> Itera
     row_of = np.repeat(np.arange(len(left)), left.row_sizes)
     matches = right.row_sizes[row_of]
     firsts = bounds_of(np.maximum(matches, int(keeps_left)))
-    pair_bytes = sum(np.diff(offsets_of(b.values.arrays[1])).max(initial=1) for b in (left, right))
+    pair_bytes = sum(lengths_of(b.values.arrays[1]).max(initial=1) for b in (left, right))
     step = min(max(4 * stage.block_bytes // pair_bytes, 1), _MOST_PAIRS)
     for start in range(0, firsts[-1], step):
         beat()

@@ -3,7 +3,16 @@
 import numpy as np
 import xxhash
 
-from amr.records.arrays import Array, Numbers, data_of, offsets_of, take, used_bytes, words_at
+from amr.records.arrays import (
+    Array,
+    Numbers,
+    data_of,
+    lengths_of,
+    offsets_of,
+    take,
+    used_bytes,
+    words_at,
+)
 
 _LONGEST_BY_WORDS = 32
 """Past this many bytes, one xxh3 call for a key is cheaper than a pass for each of its words."""
@@ -32,7 +41,7 @@ def key_hashes(keys: Array) -> Numbers:
 
 def java_hashes(strings: Array, seed: int | Numbers) -> Numbers:
     """Return `h = 31 * h + signed byte` over each string, from `seed`, as uint32."""
-    lengths = np.diff(offsets_of(strings))
+    lengths = lengths_of(strings)
     powers = np.full(lengths.max(initial=0) + 1, 31, np.uint32)
     powers[0] = 1
     powers = np.cumprod(powers, dtype=np.uint32)

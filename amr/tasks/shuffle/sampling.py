@@ -17,7 +17,7 @@ from amr.model.context import Pulse, entered
 from amr.model.errors import TaskError
 from amr.model.job import JoinReducer
 from amr.model.stores import Chunk, Split
-from amr.records.arrays import Numbers, offsets_of
+from amr.records.arrays import Numbers, lengths_of
 from amr.records.batch import Batch
 from amr.records.grouping import sort
 from amr.records.values.columns import Values
@@ -125,7 +125,7 @@ class _Sampler:
             for output in mapping.run(iter(kept)):
                 batch = batch_of(output, mapping.near)
                 sizes = np.diff(batch.values.bytes_before_each(np.arange(len(batch) + 1)))
-                sizes += np.maximum(np.diff(offsets_of(batch.keys)) - _USUAL_KEY_BYTES, 0)
+                sizes += np.maximum(lengths_of(batch.keys) - _USUAL_KEY_BYTES, 0)
                 is_join = isinstance(stage.job.reduce, JoinReducer)
                 divisible = are_left(batch) if is_join else np.ones(len(batch), np.int64)
                 values = Values.record([Values.of(pa.array(part)) for part in (sizes, divisible)])
